@@ -1,0 +1,87 @@
+"""The command line, and the one place where errors become messages and exit statuses."""
+
+import errno
+import os
+import signal
+import sys
+import traceback
+from typing import Annotated, Any
+
+import typer
+
+from ako import __version__
+from ako.commands import deliver, iterate, setup
+from ako.errors import AkoError
+from ako.ui.terminal import Terminal, plain
+
+_INTERRUPTED = 130
+_COMMANDS = {
+    "Prepare": (setup.preflight, setup.init, setup.templates, setup.add),
+    "Iterate": (iterate.bench, iterate.log, iterate.restore, iterate.profile, setup.server),
+    "Deliver": (deliver.port, deliver.validate, deliver.report, deliver.run, deliver.demo),
+}
+app = typer.Typer(no_args_is_help=True, context_settings={"help_option_names": ["-h", "--help"]})
+for _panel, _functions in _COMMANDS.items():
+    for _function in _functions:
+        app.command(rich_help_panel=_panel)(_function)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        plain(f"ako {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Make a GPU kernel of a big repository faster, with a verdict you can trust. To see it work: ako demo"""
+
+
+def _explain(error: BaseException, terminal: Terminal) -> int:
+    if isinstance(error, AkoError):
+        terminal.fail(error.message, error.hint)
+        return error.status
+    if isinstance(error, KeyboardInterrupt | typer.Abort):
+        terminal.fail("Interrupted.", "")
+        return _INTERRUPTED
+    if isinstance(error, BrokenPipeError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    if hasattr(error, "format_message"):  # a usage error; its class depends on Typer's version
+        if sys.argv[1:]:
+            terminal.fail(error.format_message(), f"See: ako {terminal.command or ''} --help".replace("  ", " "))
+        return 2
+    if isinstance(error, OSError) and error.errno:
+        hint = (
+            "Make room on the disk."
+            if error.errno in (errno.ENOSPC, errno.EDQUOT)
+            else "Check the path and its permissions."
+        )
+        terminal.fail(f"{error.strerror}{f': {error.filename}' if error.filename else ''}.", hint)
+        return 2
+    terminal.fail(f"This is a bug in ako.\n{''.join(traceback.format_exception(error)).strip()}", "Please report it.")
+    return AkoError.status
+
+
+def main() -> None:
+    words = sys.argv[1:]
+    names = [function.__name__ for functions in _COMMANDS.values() for function in functions]
+    options = words[: words.index("--")] if "--" in words else words
+    terminal = Terminal(next((word for word in words if word in names), None), "--json" in options)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # unwind as on Ctrl-C, so that half-done work is taken back
+        if signal.getsignal(ending) == signal.SIG_DFL:
+            signal.signal(ending, signal.default_int_handler)
+    try:
+        result: Any = app(words, prog_name="ako", standalone_mode=False, obj=terminal)
+        if result == _INTERRUPTED:  # what Typer makes of Ctrl-C
+            raise KeyboardInterrupt
+        status = result or 0 if result is None or isinstance(result, int) else terminal.finish(result)
+    except (Exception, KeyboardInterrupt) as error:
+        status = _explain(error, terminal)
+    sys.exit(status)

@@ -1,0 +1,90 @@
+"""Commands that take a solution to a pull request."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ako.commands.options import HERE, Accept, Json, TaskFolder, Timeout, terminal
+from ako.records.job import TIMEOUT
+
+
+def port(
+    context: typer.Context,
+    folder: TaskFolder = HERE,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the diff, and leave the host as it is.")] = False,
+    accept: Accept = None,
+    timeout: Timeout = TIMEOUT,
+    json: Json = False,
+) -> object:
+    """Merge the solution into the host, as a commit on a branch of its own.
+
+    Example: ako port --dry-run
+    """
+    from ako import task
+    from ako.stages import port
+
+    return port.run(task.load(folder), terminal(context), dry_run, accept or [], timeout)
+
+
+def validate(
+    context: typer.Context,
+    folder: TaskFolder = HERE,
+    full: Annotated[bool, typer.Option("--full", help="Check the whole grid, in CI too.")] = False,
+    timeout: Timeout = TIMEOUT,
+    json: Json = False,
+) -> object:
+    """Gate what is now in the host: imports, checks, benchmark, tests and model.
+
+    Example: ako validate --full
+    """
+    from ako import task
+    from ako.stages import validate
+
+    return validate.run(task.load(folder), terminal(context), full, timeout)
+
+
+def report(context: typer.Context, folder: TaskFolder = HERE, json: Json = False) -> object:
+    """Write the pull request's text to REPORT.md, and print it.
+
+    Example: ako report > pull-request.md
+    """
+    from ako import files, task
+    from ako.stages import report
+
+    terminal(context).stdout_is_data = True
+    written = report.run(task.load(folder), terminal(context))
+    terminal(context).say(f"Wrote {files.shown(Path(written.path))}.")
+    return written
+
+
+def run(
+    context: typer.Context,
+    folder: TaskFolder = HERE,
+    accept: Accept = None,
+    timeout: Timeout = TIMEOUT,
+    json: Json = False,
+) -> object:
+    """Run every stage from preflight to report, up to the first refusal.
+
+    Example: ako run norm
+    """
+    from ako import task
+    from ako.stages import chain
+
+    return chain.run(task.load(folder), terminal(context), accept or [], timeout)
+
+
+def demo(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="A new folder to work in.")] = Path("ako-demo"),
+    fusion: Annotated[bool, typer.Option("--fusion", help="Fuse two kernels: a new file and a call site.")] = False,
+    json: Json = False,
+) -> object:
+    """Run every stage on a bundled host, offline.
+
+    Example: ako demo my-demo --fusion
+    """
+    from ako.stages import demo
+
+    return demo.run(folder, terminal(context), fusion)

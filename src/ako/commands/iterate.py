@@ -1,0 +1,101 @@
+"""Commands of the loop from one edit to the next."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ako.commands.options import HERE, Json, TaskFolder, Timeout, terminal
+from ako.errors import Refusal, SetupError
+from ako.records.job import TIMEOUT
+
+
+def bench(
+    context: typer.Context,
+    folder: TaskFolder = HERE,
+    full: Annotated[bool, typer.Option("--full", help="Check the grid too, and every generated input.")] = False,
+    hypothesis: Annotated[
+        str | None, typer.Option("--message", "-m", metavar="HYPOTHESIS", help="Log the run as an iteration.")
+    ] = None,
+    replay: Annotated[int | None, typer.Option(metavar="RUN", help="Check just the input that a run failed.")] = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Run again whenever a file is saved.")] = False,
+    timeout: Timeout = TIMEOUT,
+    json: Json = False,
+) -> object:
+    """Check the solution, and time it against the baseline.
+
+    Example: ako bench -m "two rows for each program"
+    """
+    from ako import task
+    from ako.stages import bench
+
+    progress = terminal(context)
+    if hypothesis is not None and (watch or replay is not None):
+        raise SetupError("-m logs one whole run.", "Leave out --watch and --replay.")
+    if watch and json:
+        raise SetupError("--json prints one object, and --watch never ends.", "Give one of them.")
+
+    def once() -> object:
+        if replay is not None:
+            return bench.replay(task.load(folder), replay, progress, timeout)
+        return bench.run(task.load(folder), progress, full, hypothesis, timeout)
+
+    if watch:
+        from ako.stages.watch import saves
+
+        for _ in saves(task.load(folder).path):
+            try:
+                progress.finish(once())
+            except (Refusal, SetupError) as error:
+                progress.fail(error.message, error.hint)
+            progress.say("Watching for a save; Ctrl-C ends it.\n")
+    return once()
+
+
+def log(context: typer.Context, folder: TaskFolder = HERE, json: Json = False) -> object:
+    """List the iterations.
+
+    Example: ako log
+    """
+    from ako import task
+    from ako.stages import iterations
+
+    return iterations.log(task.load(folder), terminal(context))
+
+
+def restore(
+    context: typer.Context,
+    which: Annotated[str, typer.Argument(metavar="N|best", help="An iteration; 0 is the baseline, and rN is run N.")],
+    folder: TaskFolder = HERE,
+    json: Json = False,
+) -> object:
+    """Bring an iteration back into solution/. The present edit is kept.
+
+    Example: ako restore best
+    """
+    from ako import task
+    from ako.stages import iterations
+
+    return iterations.restore(task.load(folder), which, terminal(context))
+
+
+def profile(
+    context: typer.Context,
+    folder: TaskFolder = HERE,
+    case: Annotated[
+        int | None, typer.Option(metavar="N", help="Which case, from 1.", show_default="the largest")
+    ] = None,
+    source: Annotated[
+        Path | None, typer.Option("--from", metavar="FILE", help="Read a .ncu-rep file or its CSV export instead.")
+    ] = None,
+    timeout: Timeout = TIMEOUT,
+    json: Json = False,
+) -> object:
+    """Profile both sides with Nsight Compute, and name the bottleneck.
+
+    Example: ako profile --case 2
+    """
+    from ako import task
+    from ako.stages import profile
+
+    return profile.of_file(source) if source else profile.run(task.load(folder), terminal(context), case, timeout)

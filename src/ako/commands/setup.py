@@ -1,0 +1,88 @@
+"""Commands that prepare the work."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ako.commands.options import HERE, Json, TaskFolder, terminal
+from ako.errors import SetupError
+
+
+def preflight(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="A task, or the folder that holds AKO4ALL.")] = HERE,
+    check: Annotated[bool, typer.Option("--check", help="Change nothing; only tell.")] = False,
+    fix: Annotated[bool, typer.Option("--fix", help="Repoint a wrong upstream.")] = False,
+    json: Json = False,
+) -> object:
+    """Check the repositories, then the machine.
+
+    Example: ako preflight ~/work --check
+    """
+    from ako.stages import preflight
+
+    return preflight.run(folder, terminal(context), check, fix)
+
+
+def init(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to make the task.")],
+    template: Annotated[str | None, typer.Option(metavar="NAME", help="One of `ako templates`.")] = None,
+    source: Annotated[str | None, typer.Option("--from", metavar="FILE:FUNCTION", help="A kernel in a host.")] = None,
+    upstream: Annotated[str | None, typer.Option(metavar="URL", help="The host's canonical URL.")] = None,
+    name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="The task's name.")] = None,
+    json: Json = False,
+) -> object:
+    """Make a task from a template, or from a kernel in a host.
+
+    Example: ako init norm --from host/ops/norm.py:rmsnorm
+    """
+    from ako.stages import init
+
+    if source and not template:
+        return init.from_host(folder, source, upstream, terminal(context), name)
+    if template and not source and not upstream:
+        return init.from_template(folder, template, terminal(context), name)
+    raise SetupError(
+        "ako init needs exactly one source.", "Give --template NAME, or --from FILE:FUNCTION with its --upstream URL."
+    )
+
+
+def templates(json: Json = False) -> object:
+    """List the task templates.
+
+    Example: ako templates --json
+    """
+    from ako import bundle
+    from ako.records.stages import Templates
+
+    return Templates(bundle.templates())
+
+
+def add(
+    context: typer.Context,
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="A file of the host, or the place for a new one.")],
+    folder: TaskFolder = HERE,
+    json: Json = False,
+) -> object:
+    """Take one more file of the host into the task.
+
+    Example: ako add ../host/layers/block.py
+    """
+    from ako import task
+    from ako.stages import add
+
+    return add.run(task.load(folder), path, terminal(context))
+
+
+def server(stop: Annotated[bool, typer.Option("--stop", help="Stop them.")] = False, json: Json = False) -> object:
+    """Count or stop the servers that keep torch imported between commands.
+
+    Example: ako server --stop
+    """
+    from ako import warm
+    from ako.records.stages import Servers
+
+    stopped = warm.stop() if stop else 0
+    return Servers(warm.running(), stopped)

@@ -1,0 +1,123 @@
+"""One worker, from its start to its end: the request, its events, and the time limit."""
+
+import json
+import os
+import secrets
+import select
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from ako import process, warm
+from ako.records.codec import to_data
+from ako.records.job import Job
+
+Event = dict[str, Any]
+_START_SECONDS = 300.0
+_MOST_OUTPUT = 64 << 20
+
+
+def _events(connection: socket.socket, token: str, timeout: float, output: IO[bytes]) -> Iterator[Event]:
+    """The worker's events, and `hung` or `forged` if it comes to that. They end when the worker is gone."""
+    deadline, pending = time.monotonic() + max(timeout, _START_SECONDS), b""
+    while True:
+        if os.fstat(output.fileno()).st_size > _MOST_OUTPUT:
+            output.truncate(0)
+        if not select.select([connection], [], [], 0.2)[0]:
+            if time.monotonic() > deadline:
+                yield {"event": "hung"}
+                return
+            yield {"event": "quiet"}
+            continue
+        data = b""
+        with suppress(ConnectionError):
+            data = connection.recv(1 << 20)
+        if not data:
+            return
+        *lines, pending = (pending + data).split(b"\n")
+        for line in filter(None, lines):
+            event = None
+            with suppress(ValueError):
+                event = json.loads(line)
+            if not isinstance(event, dict) or not (event.get("token") == token or event.get("event") == "exit"):
+                event = {"event": "forged"}
+            deadline = float("inf") if event["event"] == "waiting" else time.monotonic() + timeout
+            yield event
+
+
+def _request(connection: socket.socket, request: dict[str, Any], output: IO[bytes] | None) -> None:
+    data = json.dumps(request).encode() + b"\n"
+    with suppress(ConnectionError):
+        socket.send_fds(connection, [data[:1]], [output.fileno()] if output else [])
+        connection.sendall(data[1:])
+
+
+def _with_server(python: str, job: Job, env: Mapping[str, str], timeout: float, output: IO[bytes]) -> Iterator[Event]:
+    if connection := warm.connect(python, env):
+        with connection:
+            token = secrets.token_hex(8)
+            _request(connection, {"token": token, "job": to_data(job), "environment": dict(env)}, output)
+            yield from _events(connection, token, timeout, output)
+
+
+def _accept(listener: socket.socket, child: "subprocess.Popen[bytes]") -> socket.socket | None:
+    deadline = time.monotonic() + _START_SECONDS
+    while child.poll() is None and time.monotonic() < deadline:
+        if select.select([listener], [], [], 0.1)[0]:
+            return listener.accept()[0]
+    return None
+
+
+def _directly(
+    command: Sequence[str], job: Job, env: Mapping[str, str], timeout: float, output: IO[bytes], patient: bool
+) -> Iterator[Event]:
+    """`patient` waits for the command's own end, as a profiler needs in order to write its report."""
+    token = secrets.token_hex(8)
+    path = warm.folder() / f"{secrets.token_hex(5)}.job"
+    with ExitStack() as stack:
+        listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+        listener.bind(str(path))
+        stack.callback(path.unlink, missing_ok=True)
+        listener.listen(1)
+        child = stack.enter_context(process.started([*command, str(path)], Path(job.task), env, output))
+        if connection := _accept(listener, child):
+            path.unlink()
+            _request(stack.enter_context(connection), {"token": token, "job": to_data(job)}, None)
+            for event in _events(connection, token, timeout, output):
+                if event["event"] == "done" and patient:
+                    with suppress(subprocess.TimeoutExpired):
+                        child.wait(timeout)
+                if event["event"] == "quiet" and child.poll() is not None:
+                    break  # a process that it left behind still holds the socket
+                yield event
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(10)
+        yield {"event": "exit", "status": child.returncode}
+
+
+def converse(python: str, job: Job, env: Mapping[str, str], timeout: float, wrapper: Sequence[str]) -> Iterator[Event]:
+    """Run a job. The last event is `done`, `exit`, `hung` or `forged`, and holds the end of the worker's output."""
+    with tempfile.TemporaryFile("a+b") as output:
+        command = [*wrapper, python, str(warm.LAUNCHER), "compile" if job.kind == "compile" else "once"]
+        sources = [_directly(command, job, env, timeout, output, patient=bool(wrapper))]
+        if not wrapper and job.kind != "compile":
+            sources.insert(0, _with_server(python, job, env, timeout, output))
+        for source in sources:
+            began, last = False, {"event": "exit", "status": -9}
+            try:
+                for event in source:
+                    if event["event"] in ("done", "exit", "hung", "forged"):
+                        last = event
+                        break
+                    began |= event["event"] == "ready"
+                    yield event
+            finally:
+                source.close()  # type: ignore[attr-defined]
+            if began or source is sources[-1]:  # if a server cannot start, a plain process shows why
+                yield last | {"output": process.tail(output)}
+                return

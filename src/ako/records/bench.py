@@ -1,0 +1,111 @@
+"""The result of judging a solution."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ako.records.cases import Case
+from ako.records.common import Evidence, Problem
+from ako.records.job import Depth, Probe
+from ako.stats import Estimate, geometric_mean
+
+
+@dataclass(frozen=True)
+class Failure:
+    check: str
+    message: str
+    probe: Probe | None = None
+    worst: str = ""
+    where: str = ""
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What came of one probe. A `finding` is an input that the baseline does not get right."""
+
+    probe: Probe
+    status: Literal["passed", "failed", "finding", "skipped"]
+    reason: str = ""
+    failure: Failure | None = None
+    shrunk: Case | None = None
+    kernels: dict[str, list[str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One case's times, each side's in microseconds for each block."""
+
+    index: int
+    method: Literal["graph", "cupti", "wall"]
+    blocks: dict[str, list[float]]
+    estimates: dict[str, Estimate]  # the solution against each other side
+    bytes: int
+    flops: float | None = None
+    copy_gbps: float | None = None
+    launch_us: dict[str, float] = field(default_factory=dict)
+    kernels: dict[str, list[str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    case: Case
+    correct: bool | None = None  # None: not checked, and `skipped` says why
+    skipped: str | None = None
+    checked_as: Case | None = None
+    verdict: str | None = None
+    method: str | None = None
+    blocks: int | None = None
+    baseline_us: float | None = None
+    solution_us: float | None = None
+    speedup: float | None = None
+    interval: tuple[float, float] | None = None
+    gbps: float | None = None
+    of_peak: float | None = None
+    tflops: float | None = None
+    launch_us: dict[str, float] = field(default_factory=dict)
+    kernels: dict[str, list[str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Remark:
+    """An input that did not count, and why."""
+
+    input: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Bench:
+    verdict: str
+    cases: list[CaseResult]
+    depth: Depth
+    evidence: Evidence
+    device: str = "cpu"
+    edited: bool = True
+    grid_passed: int = 0
+    generated_passed: int = 0
+    failure: Failure | None = None
+    findings: list[Remark] = field(default_factory=list)
+    skipped: list[Remark] = field(default_factory=list)
+    unreached: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    against_best: str | None = None
+    speedup_over_best: float | None = None
+    seconds: float = 0.0
+    run: int = 0
+    replay: str | None = None
+    iteration: int | None = None
+    hypothesis: str | None = None
+    gain: bool | None = None
+    best: int | None = None
+    stalls: int = 0
+    commit: str | None = None
+    next: str = ""
+    error: Problem | None = None
+
+    @property
+    def speedup(self) -> float | None:
+        """The geometric mean over the timed cases."""
+        timed = [case.speedup for case in self.cases if case.speedup]
+        return geometric_mean(timed) if timed else None

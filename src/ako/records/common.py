@@ -1,0 +1,50 @@
+"""Records that every stage shares."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Problem:
+    message: str
+    hint: str = ""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Everything that a result depends on. When any of it changes, the result is stale."""
+
+    baseline: str
+    solution: str
+    task: dict[str, str]  # ako.yaml and the harness -> hash
+    machine: dict[str, str]
+    imported: dict[str, str] = field(default_factory=dict)  # path relative to the task -> hash
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One line of a task's history."""
+
+    run: int
+    kind: str  # bench, replay, edit, profile, port or validate
+    time: str
+    solution: str
+    verdict: str | None = None
+    speedup: float | None = None
+    iteration: int | None = None
+    hypothesis: str | None = None
+    gain: bool | None = None
+
+
+class Progress(Protocol):
+    def show(self, record: object) -> None:
+        """The result of a stage that another one ran on its way."""
+
+    def step(self, text: str) -> None:
+        """What is going on now. The next step replaces it."""
+
+    def say(self, text: str) -> None:
+        """Something that was checked or done."""
+
+    def warn(self, text: str) -> None:
+        """A symptom and its remedy."""

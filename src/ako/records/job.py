@@ -1,0 +1,68 @@
+"""What a worker is asked to do."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ako.records.cases import Case, describe
+
+Depth = Literal["cases", "quick", "full"]
+TIMEOUT = 120.0  # seconds for each step of a job
+TIMED = "the timed calls"  # the twist of a probe that is timed
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Fields left out take the dtype's defaults."""
+
+    rtol: float | None = None
+    atol: float | None = None
+    relative: float | None = None
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """How to call the kernel and judge its results."""
+
+    entry: str
+    inputs: str
+    cases: list[Case]
+    reference: str | None = None
+    flops: str | None = None
+    grid: list[Case] = field(default_factory=list)
+    vary: list[str] = field(default_factory=list)
+    mutates: list[str] = field(default_factory=list)
+    fixed: list[str] = field(default_factory=list)
+    exact: bool = False
+    tolerance: dict[str, Tolerance] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One input, fully described, so that it can be made again."""
+
+    case: Case
+    seed: int
+    origin: Literal["case", "grid", "generated"] = "generated"
+    twist: str = ""
+    argument: str | None = None
+
+    @property
+    def name(self) -> str:
+        """Unique within a run, and the same from run to run."""
+        twist = f"{self.twist} ({self.argument})" if self.argument else self.twist
+        return ", ".join(filter(None, [describe(self.case) if self.case or not twist else "", twist]))
+
+
+@dataclass(frozen=True)
+class Job:
+    kind: Literal["bench", "imports", "launch", "compile", "sanitize"]
+    task: str
+    kernel: Kernel
+    sides: dict[str, str]  # baseline, solution or best -> the folder that holds its files
+    cache: str
+    roots: list[str] = field(default_factory=list)  # the host's import roots
+    files: dict[str, str] = field(default_factory=dict)  # a side's file -> its absolute place in the host
+    depth: Depth = "quick"
+    seed: int = 0
+    probes: list[Probe] = field(default_factory=list)  # run just these
+    skip: list[str] = field(default_factory=list)  # names of probes that an earlier worker dealt with

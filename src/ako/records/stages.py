@@ -1,0 +1,163 @@
+"""What the stages other than bench and profile return."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ako.records.bench import Bench
+from ako.records.common import Entry, Evidence, Problem
+from ako.stats import Estimate
+
+GATES = ("imports", "correctness", "benchmark", "tests", "model")
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    uuid: str
+    driver: str
+    memory_mib: int
+    processes: list[int]
+
+
+@dataclass(frozen=True)
+class Machine:
+    gpu: Gpu | None
+    versions: dict[str, str]
+    ncu: str | None
+    ncu_permitted: bool | None
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Checkout:
+    path: str
+    upstream: str
+    branch: str | None
+    commit: str
+
+
+@dataclass(frozen=True)
+class Preflight:
+    repositories: list[Checkout]
+    machine: Machine
+
+
+@dataclass(frozen=True)
+class Template:
+    name: str
+    summary: str
+
+
+@dataclass(frozen=True)
+class Templates:
+    templates: list[Template]
+
+
+@dataclass(frozen=True)
+class Created:
+    task: str
+    name: str
+    files: list[str]
+    kept: list[str]
+    module: str | None = None
+    branch: str | None = None
+    commit: str | None = None
+    next: str = ""
+
+
+@dataclass(frozen=True)
+class Added:
+    name: str
+    host_path: str
+    new: bool
+    next: str = ""
+
+
+@dataclass(frozen=True)
+class Log:
+    iterations: list[Entry]
+    best: int | None
+    stalls: int
+
+
+@dataclass(frozen=True)
+class Restored:
+    restored: str
+    saved: str | None
+
+
+@dataclass(frozen=True)
+class Port:
+    verdict: str
+    branch: str
+    solution: str
+    files: list[str]
+    diff: str
+    changed: bool
+    dry_run: bool = False
+    commit: str | None = None
+    came_from: str | None = None
+    accepted: list[str] = field(default_factory=list)
+    unreached: list[str] = field(default_factory=list)
+    next: str = ""
+
+
+@dataclass(frozen=True)
+class Gate:
+    name: str
+    status: Literal["passed", "failed", "skipped"]
+    detail: str
+    output: str = ""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A model's time in milliseconds, run by run, without the port and with it."""
+
+    before_ms: list[float]
+    after_ms: list[float]
+    estimate: Estimate
+
+
+@dataclass(frozen=True)
+class ModelResult:
+    denoise: Comparison | None
+    total: Comparison | None
+    label: str
+
+
+@dataclass(frozen=True)
+class Validation:
+    gates: list[Gate]
+    full: bool
+    evidence: Evidence
+    host_state: str = ""
+    bench: Bench | None = None
+    model: ModelResult | None = None
+    next: str = ""
+    error: Problem | None = None
+
+
+@dataclass(frozen=True)
+class Written:
+    path: str
+    markdown: str
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Every stage, in order."""
+
+    task: str
+    stages: list[str]
+    verdict: str
+    gates: list[Gate] = field(default_factory=list)
+    report: str | None = None
+    next: str = ""
+    error: Problem | None = None
+
+
+@dataclass(frozen=True)
+class Servers:
+    running: int
+    stopped: int

@@ -1,0 +1,44 @@
+"""Taking one more file of the host into a task."""
+
+from pathlib import Path
+
+from ako import files
+from ako.errors import SetupError
+from ako.records.common import Progress
+from ako.records.stages import Added
+from ako.stages import upstream
+from ako.stages.init import name_in_task
+from ako.task import TASK_FILE, Host, Task, edit, load
+
+
+def _locate(host: Host, given: Path) -> Path:
+    """The path as typed from here, or else as seen from the host's root."""
+    given = given.expanduser()
+    inside = [path for path in (given.resolve(), (host.path / given).resolve()) if path.is_relative_to(host.path)]
+    if not inside or ".git" in inside[0].relative_to(host.path).parts:
+        raise SetupError(f"{given} is not a file of the host {files.shown(host.path)}.", "Name a file inside it.")
+    return next((path for path in inside if path.exists()), inside[-1] if not inside[0].parent.is_dir() else inside[0])
+
+
+def run(task: Task, given: Path, progress: Progress) -> Added:
+    upstream.check(task, progress)
+    if not task.host:
+        raise SetupError("This task has no host to take a file from.", "Put the file into input/ and solution/.")
+    path = _locate(task.host, given)
+    if path.is_relative_to(task.path) and task.path != task.host.path:
+        path = (task.host.path / given).resolve()
+    if path.is_dir():
+        raise SetupError(f"{given} is a folder.", "Add its files one by one.")
+    place = path.relative_to(task.host.path).as_posix()
+    if place in task.host.files.values():
+        raise SetupError(f"The task has {place} already.", "Edit its copy in solution/.")
+    data, taken = files.read(path), [*task.host.files, *files.read_tree(task.path / "input")]
+    name = name_in_task(place, taken)
+    changes = {TASK_FILE: edit.with_host_file(task.path / TASK_FILE, name, place)}
+    if data is not None:
+        changes[f"input/{name}"] = data
+    if not (task.path / "solution" / name).exists():
+        changes[f"solution/{name}"] = data or b""
+    with files.changing(task.path, changes):
+        load(task.path)
+    return Added(name, place, data is None, f"edit {files.shown(task.path / 'solution' / name)}")

@@ -1,0 +1,125 @@
+"""Checking and timing the solution, and keeping the run."""
+
+import re
+from dataclasses import replace
+
+from ako import bundle, files, history, words
+from ako.errors import Refusal, SetupError
+from ako.history import History
+from ako.records.bench import Bench
+from ako.records.common import Progress
+from ako.records.job import TIMEOUT, Depth
+from ako.repo import Repo, enclosing
+from ako.stages import upstream, verdict
+from ako.task import Task
+
+_STALLS_BEFORE_PROFILE = 3
+_TABLE = re.compile(r"^\| *Iter *\|.*\n(?:\|.*\n)+", re.M)
+
+
+def run(
+    task: Task, progress: Progress, full: bool = False, hypothesis: str | None = None, timeout: float = TIMEOUT
+) -> Bench:
+    if hypothesis is not None and not hypothesis.strip():
+        raise SetupError("-m is empty.", 'Say what the edit tries, as in -m "two rows for each program".')
+    upstream.check(task, progress)
+    solution, store = task.solution(), History(task.path)
+    if hypothesis is None:
+        return kept(task, solution, "full" if full else "quick", progress, timeout)
+    best = history.best(store.entries())
+    rival = store.tree(best.solution) if best else None
+    bench = verdict.judge(task, solution, "full" if full else "quick", progress, timeout, rival)
+    gain = bench.verdict == "faster" and bench.against_best in (None, "faster") and rival != solution
+    return _keep(
+        task, replace(bench, hypothesis=hypothesis.strip(), gain=None if bench.verdict == "untimed" else gain), progress
+    )
+
+
+def kept(task: Task, solution: files.Tree, depth: Depth, progress: Progress, timeout: float) -> Bench:
+    return _keep(task, verdict.judge(task, solution, depth, progress, timeout), progress)
+
+
+def replay(task: Task, run: int, progress: Progress, timeout: float = TIMEOUT) -> Bench:
+    """Put the input on which a run failed to the solution as it is now."""
+    upstream.check(task, progress)
+    earlier = History(task.path).record(run, Bench)
+    if not earlier or not earlier.failure:
+        raise SetupError(f"Run {run} is not a run that failed.", "Use the command that the failure printed.")
+    depth = earlier.depth if earlier.failure.probe else "cases"
+    bench = verdict.judge(task, task.solution(), depth, progress, timeout, replay=earlier.failure)
+    return _keep(task, bench, progress, "replay")
+
+
+def _keep(task: Task, bench: Bench, progress: Progress, kind: str = "bench") -> Bench:
+    store = History(task.path)
+    with store.locked():
+        entries = store.entries()
+        number, logged = max((entry.run for entry in entries), default=0) + 1, history.iterations(entries)
+        best, stalls = history.best(entries), history.stalls(entries)
+        bench = replace(bench, run=number, best=best.iteration if best else None, stalls=stalls)
+        if bench.hypothesis:
+            iteration = max((entry.iteration or 0 for entry in logged), default=0) + 1
+            bench = replace(bench, iteration=iteration, stalls=0 if bench.gain else stalls + 1)
+            bench = replace(bench, best=iteration) if bench.gain else bench
+        if bench.failure and bench.error:
+            command = task.command(f"bench --replay {number}")
+            bench = replace(bench, replay=command, error=replace(bench.error, hint=f"Replay it: {command}"))
+        bench = replace(bench, next=_next(task, bench, kind))
+        summary = {key: getattr(bench, key) for key in ("verdict", "speedup", "iteration", "hypothesis", "gain")}
+        store.add(number, kind, bench.evidence.solution, bench, **summary)
+        if bench.iteration:
+            _write_iteration(task, bench)
+            bench = replace(bench, commit=_commit(task, bench, progress))
+    return bench
+
+
+def _next(task: Task, bench: Bench, kind: str) -> str:
+    edit = f"edit {files.shown(task.path / 'solution')}/, then " + task.command('bench -m "HYPOTHESIS"')
+    if bench.iteration and bench.stalls >= _STALLS_BEFORE_PROFILE:
+        advice = "so profile again and change direction"
+        return f"{bench.stalls} iterations without a gain, {advice}: {task.command('profile')}"
+    if bench.error:
+        return ""
+    if kind == "replay":
+        return task.command("bench")
+    if not bench.edited:
+        return f"{task.command('profile')}, {edit}"
+    if bench.iteration and bench.gain is False and bench.best:
+        return task.command("restore best")
+    if bench.verdict in ("faster", "untimed"):
+        return task.command("port" if task.host else "report" if bench.depth == "full" else "bench --full")
+    return f"{task.command('profile')}, or {edit}"
+
+
+def _write_iteration(task: Task, bench: Bench) -> None:
+    path = task.path / "ITERATIONS.md"
+    found = files.read(path)
+    text = (
+        found.decode(errors="surrogateescape") if found else bundle.render("scaffold/iterations.md.j2", name=task.name)
+    )
+    newline = "\r\n" if "\r\n" in text else "\n"
+    text, title = text.replace("\r\n", "\n").rstrip("\n") + "\n", words.markdown(bench.hypothesis)
+    times = [case.solution_us for case in bench.cases if case.solution_us]
+    status = f"{bench.verdict}, {'gain' if bench.gain else 'no gain'}" if bench.speedup else bench.verdict
+    runtime = words.duration(sum(times) / len(times) if times else None)
+    if table := _TABLE.search(text):
+        row = f"| {bench.iteration} | {title} | {words.ratio(bench.speedup)} | {runtime} | {status} |\n"
+        text = text[: table.end()] + row + text[table.end() :]
+    lines = [f"### Iter {bench.iteration} — {title}", "", f"- **Hypothesis:** {title}", f"- **Result:** {status}"]
+    lines += [f"  - {words.markdown(words.change(case))}" for case in bench.cases if case.speedup]
+    lines += [f"  - {words.markdown(bench.error.message)}"] if bench.error else []
+    lines += [f"- **Next:** {words.markdown(bench.next or 'mend the solution')}"]
+    files.write(path, "\n".join([text, *lines, ""]).replace("\n", newline).encode(errors="surrogateescape"))
+
+
+def _commit(task: Task, bench: Bench, progress: Progress) -> str | None:
+    """Commit the task, on a branch that ako made for it. A port's branch holds only the port."""
+    try:
+        repo = Repo(task.path) if enclosing(task.path) else None
+        if not repo or not (repo.branch() or "").startswith("opt/") or not repo.made_by_ako(repo.branch()):
+            return None
+        repo.require_settled()
+        return repo.commit([task.path], f"[iter {bench.iteration}] {' '.join(str(bench.hypothesis).split())}")
+    except (Refusal, SetupError) as error:
+        progress.warn(f"The iteration is logged, but not committed. {error.message} {error.hint}")
+        return None

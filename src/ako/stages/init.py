@@ -1,0 +1,116 @@
+"""Making a task, from a template or from a kernel in a host."""
+
+import os
+import re
+from contextlib import ExitStack
+from pathlib import Path, PurePosixPath
+
+from ako import bundle, files, signature, urls
+from ako.errors import Refusal, SetupError
+from ako.records.common import Progress
+from ako.records.stages import Created
+from ako.repo import Repo
+from ako.stages import upstream
+from ako.task import TASK_FILE, edit, load
+from ako.task.load import NAME, NAME_HINT
+from ako.task.model import import_root, module_name
+
+_SKILL = ".claude/skills/ako/SKILL.md"
+
+
+def from_template(folder: Path, template: str, progress: Progress, name: str | None = None) -> Created:
+    tree, name = bundle.template(template), _checked(name or template)
+    tree[TASK_FILE] = edit.with_name(tree[TASK_FILE], name)
+    return _create(folder.resolve(), name, tree, progress)
+
+
+def from_host(folder: Path, source: str, url: str | None, progress: Progress, name: str | None = None) -> Created:
+    file, _, function = source.rpartition(":")
+    if not file.endswith(".py") or not function.isidentifier():
+        raise SetupError(f"--from takes FILE.py:FUNCTION, not {source!r}.", "For example: --from host/norm.py:rmsnorm")
+    path, folder, name = Path(file).expanduser().resolve(), folder.resolve(), _checked(name or function.strip("_"))
+    if not path.is_file():
+        raise SetupError(f"There is no file {file}.", "Name the kernel's file in your checkout of the host.")
+    data, repo = path.read_bytes(), Repo(path.parent)
+    arguments = signature.read(data, file, function)
+    place = path.relative_to(repo.root).as_posix()
+    found = repo.remote_url("upstream")
+    if not url and not found:
+        raise SetupError(
+            f"{files.shown(repo.root)} has no `upstream` remote, and `origin` may be a fork.",
+            "Give the canonical URL of the host: --upstream URL",
+        )
+    canonical = urls.absolute(url, Path.cwd()) if url else urls.absolute(str(found), repo.root)
+    if found:
+        upstream.verify(repo, canonical, progress)
+    if repo.content("HEAD", path) != data:
+        progress.warn(f"{place} has uncommitted changes, and the baseline takes them in. Commit them before you port.")
+    root, own = import_root(repo.root, place), name_in_task(place, [])
+    values = {"name": name, "file": own, "function": function, "place": place, "root": root}
+    values |= {"path": os.path.relpath(repo.root, folder), "upstream": urls.redact(canonical)}
+    quoted = {key: edit.scalar(value) for key, value in values.items()} | {"entry": edit.scalar(f"{own}:{function}")}
+    tree = {
+        TASK_FILE: bundle.render("scaffold/ako.yaml.j2", **quoted).encode(),
+        "harness.py": bundle.render("scaffold/harness.py.j2", function=function, signature=arguments).encode(),
+        f"input/{own}": data,
+        f"solution/{own}": data,
+    }
+    created = _create(folder, name, tree, progress, module_name(root, place))
+    if not found:
+        repo.set_upstream(canonical)
+        progress.say(f"Added upstream to {files.shown(repo.root)}: {urls.redact(canonical)}")
+    return created
+
+
+def name_in_task(place: str, taken: list[str]) -> str:
+    """The shortest end of a host's path that names nothing else in the task."""
+    parts = PurePosixPath(place).parts
+    ends = ("/".join(re.sub(r"^\.", "_", part) for part in parts[-count:]) for count in range(1, len(parts) + 1))
+    return next((end for end in ends if end not in (*taken, "harness.py")), f"host/{place}")
+
+
+def _checked(name: str) -> str:
+    if not NAME.fullmatch(name):
+        raise SetupError(f"{name!r} cannot be a task's name.", NAME_HINT)
+    return name
+
+
+def _guides(name: str) -> files.Tree:
+    texts = {
+        "AGENTS.md": bundle.render("scaffold/workflow.md"),
+        _SKILL: bundle.render("scaffold/skill.md.j2"),
+        "ITERATIONS.md": bundle.render("scaffold/iterations.md.j2", name=name),
+        "HINTS.md": bundle.render("scaffold/hints.md"),
+        "context/.gitkeep": "",
+    }
+    return {file: text.encode() for file, text in texts.items()}
+
+
+def _create(folder: Path, name: str, tree: files.Tree, progress: Progress, module: str | None = None) -> Created:
+    if blocking := [path for path in (folder, *folder.parents) if path.exists() and not path.is_dir()]:
+        raise SetupError(f"{files.shown(blocking[0])} is a file.", "Name a folder for the task.")
+    if existing := [file for file in tree if os.path.lexists(folder / file)]:
+        raise SetupError(
+            f"{files.shown(folder)} already holds {', '.join(existing)}, and ako overwrites nothing.",
+            "Name another folder.",
+        )
+    guides = _guides(name)
+    kept = [file for file in guides if os.path.lexists(folder / file)]
+    tree |= {file: data for file, data in guides.items() if file not in kept}
+    branch = commit = repo = None
+    with ExitStack() as stack:
+        if root := upstream.ako4all_root(folder):
+            repo, url, branch = Repo(root), upstream.ako4all_url(), f"opt/{name}"
+            again = f"ako preflight {files.quoted(root)}"
+            upstream.verify(repo, url, progress, again, f"{again} --fix")
+            repo.require_clean(ignoring=None if folder == root else folder)
+            if repo.tip(branch) and repo.branch() != branch:
+                raise Refusal(f"The branch {branch} exists already.", "Give the task another name: --name NAME")
+            tree[TASK_FILE] += f"upstream: {edit.scalar(urls.redact(url))}\n".encode()
+            stack.enter_context(repo.on_branch(branch))
+        stack.enter_context(files.changing(folder, tree))
+        task = load(folder)
+        if repo:
+            commit = repo.commit([folder], f"[baseline] {name}")
+    todo = "fill in the places marked FILL IN in ako.yaml and harness.py, then " if module else ""
+    return Created(str(folder), name, sorted(tree), kept, module, branch, commit, todo + task.command("bench"))

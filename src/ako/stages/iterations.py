@@ -1,0 +1,62 @@
+"""Listing the iterations, and bringing one back."""
+
+import re
+
+from ako import files, history
+from ako.errors import SetupError
+from ako.history import History
+from ako.records.common import Entry, Progress
+from ako.records.stages import Log, Restored
+from ako.stages import upstream
+from ako.task import Task
+
+
+def log(task: Task, progress: Progress) -> Log:
+    upstream.check(task, progress)
+    entries = History(task.path).entries()
+    best = history.best(entries)
+    return Log(history.iterations(entries), best.iteration if best else None, history.stalls(entries))
+
+
+def _choose(task: Task, entries: list[Entry], which: str) -> Entry | None:
+    """The entry that `which` names. None stands for the baseline."""
+    if which == "best":
+        if not history.iterations(entries):
+            raise SetupError("There is no iteration yet.", f"Log one: {task.command('bench -m HYPOTHESIS')}")
+        untimed = [entry for entry in history.standing(entries) if entry.verdict == "untimed"]
+        return history.best(entries) or (untimed[-1] if untimed else None)
+    match = re.fullmatch(r"(r?)([0-9]{1,9})", which)
+    if match and which == "0":
+        return None
+    found = [entry for entry in entries if match and (entry.run if match[1] else entry.iteration) == int(match[2])]
+    if not found:
+        raise SetupError(
+            f"There is no iteration {which}.",
+            f"Give a number from `{task.command('log')}`, best, 0 for the baseline, or rN for run N.",
+        )
+    return found[0]
+
+
+def restore(task: Task, which: str, progress: Progress) -> Restored:
+    upstream.check(task, progress)
+    store, folder = History(task.path), task.path / "solution"
+    with store.locked():
+        entries = store.entries()
+        entry = _choose(task, entries, which.strip().lower())
+        wanted = store.tree(entry.solution) if entry else task.baseline()
+        if wanted is None:
+            raise SetupError(f"The snapshot of {which} is gone or damaged.", "Choose another, or take it from git.")
+        current, saved = files.read_tree(folder), None
+        # Files that have no place in the host belong to no iteration, so they stay.
+        stale = [name for name in current if name not in wanted and (not task.host or name in task.host.files)]
+        if stale or any(current.get(name, data) != data for name, data in wanted.items()):
+            digest = store.snapshot(current).name
+            known = next((e for e in reversed(history.iterations(entries)) if e.solution == digest), None)
+            saved = str(known.iteration) if known else f"r{store.next_run()}"
+            if not known:
+                store.add(store.next_run(), "edit", digest, {})
+        files.write_tree(folder, {**dict.fromkeys(stale), **wanted})
+    restored = (
+        "the baseline" if not entry else f"iteration {entry.iteration}" if entry.iteration else f"run {entry.run}"
+    )
+    return Restored(restored, saved and task.command(f"restore {saved}"))

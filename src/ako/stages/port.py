@@ -1,0 +1,145 @@
+"""Merging the solution into the host, as one commit on a branch of its own."""
+
+import difflib
+from collections.abc import Sequence
+
+from ako import evidence, files, words
+from ako.errors import Refusal, SetupError
+from ako.history import History
+from ako.records.bench import Bench
+from ako.records.common import Progress
+from ako.records.job import TIMEOUT
+from ako.records.stages import Port
+from ako.repo import merge
+from ako.stages import bench as bench_stage
+from ako.stages import upstream
+from ako.task import Host, Task
+
+ACCEPTABLE = ("slower", "same", "unclear", "unchecked")
+Changes = dict[str, bytes | None]
+
+
+def apply(current: files.Tree, base: files.Tree, other: files.Tree) -> tuple[Changes, list[str]]:
+    """What the change from `base` to `other` does to `current`, and the files in which it conflicts."""
+    changes: Changes = {}
+    conflicts = []
+    for name in sorted({*base, *other}):
+        ours, before, after = current.get(name), base.get(name), other.get(name)
+        if after in (before, ours):
+            continue
+        merged = merge(ours, before or b"", after) if ours is not None and after is not None else after
+        if (merged is None or ours is None) and ours != before:
+            conflicts.append(name)
+        elif merged != ours:
+            changes[name] = merged
+    return changes, conflicts
+
+
+def standing(task: Task) -> tuple[Port, files.Tree] | None:
+    """The last port that the host still holds, and its solution."""
+    assert task.host
+    store, current, baseline = History(task.path), task.host.current(), task.baseline()
+    for port in store.latest("port", Port):
+        if (tree := store.tree(port.solution)) and apply(current, baseline, tree) == ({}, []):
+            return port, tree
+    return None
+
+
+def _diff(host: Host, current: files.Tree, changes: Changes) -> str:
+    lines: list[str] = []
+    for name, data in changes.items():
+        old, new = ((side or b"").decode(errors="replace").splitlines() for side in (current.get(name), data))
+        before = f"a/{host.files[name]}" if name in current else "/dev/null"
+        lines += difflib.unified_diff(
+            old, new, before, "/dev/null" if data is None else f"b/{host.files[name]}", lineterm=""
+        )
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _require_verdict(task: Task, bench: Bench, accept: Sequence[str], progress: Progress) -> None:
+    if bench.verdict == "wrong":
+        assert bench.error
+        raise Refusal(f"Not ported. {bench.error.message}", bench.error.hint)
+    if bench.unreached:
+        progress.warn(f"No case ran these changes: {', '.join(bench.unreached)}. Add a case that reaches them.")
+    if bench.verdict in ACCEPTABLE and bench.verdict not in accept:
+        cause = f" {bench.error.message}" if bench.error else ""
+        raise Refusal(
+            f"Not ported: the verdict is `{bench.verdict}`.{cause}",
+            f"Improve the solution, or port it as it is: {task.command(f'port --accept {bench.verdict}')}",
+        )
+    if bench.verdict == "untimed":
+        progress.warn("The solution is correct but untimed. Time it on a GPU before you open a pull request.")
+
+
+def _message(task: Task, bench: Bench) -> str:
+    timed = [words.change(case) for case in bench.cases if case.speedup]
+    machine = f" on {bench.evidence.machine.get('gpu', 'a CPU')}"
+    title = f"Speed up {task.name}" if bench.verdict == "faster" else f"Rework {task.name}"
+    return "\n".join([title, "", f"Verdict of `ako bench --full`{machine}: {bench.verdict}.", *timed])
+
+
+def run(
+    task: Task, progress: Progress, dry_run: bool = False, accept: Sequence[str] = (), timeout: float = TIMEOUT
+) -> Port:
+    if unknown := [verdict for verdict in accept if verdict not in (*ACCEPTABLE, "faster", "untimed", "wrong")]:
+        raise SetupError(f"--accept {unknown[0]} names no verdict.", f"Choose from: {', '.join(ACCEPTABLE)}.")
+    repositories, host = upstream.check(task, progress), task.host
+    if not host or not repositories.host:
+        raise SetupError("This task has no host to port into.", "Name one under `host:` in ako.yaml.")
+    repo, branch, solution = repositories.host[0], f"ako/{task.name}", task.solution()
+    repo.require_clean(ignoring=task.path)
+    current, earlier, digest = host.current(), standing(task), files.tree_digest(solution)
+    if not earlier and solution == task.baseline():
+        raise Refusal("There is nothing to port: the solution is the baseline.", "Edit the files in solution/.")
+    changes, conflicts = apply(current, earlier[1] if earlier else task.baseline(), solution)
+    if earlier and not changes and not conflicts:
+        return Port(
+            earlier[0].verdict, repo.branch() or branch, digest, [], "", False, dry_run, next=task.command("validate")
+        )
+    if conflicts:
+        raise Refusal(
+            f"The solution conflicts with changes made in the host to {', '.join(host.files[n] for n in conflicts)}. "
+            "The host is untouched.",
+            "Copy the host's version into input/, make your edit on top of it in solution/, and port again.",
+        )
+    if changes and repo.tip(branch) and repo.branch() != branch:
+        raise Refusal(
+            f"The branch {branch} exists already, and the host is on {repo.branch() or 'a detached HEAD'}.",
+            f"Go on there with `{repo.command(f'switch {branch}')}`, or rename it to port afresh.",
+        )
+    if bench := evidence.fresh_bench(task, evidence.gather(task, solution), full=True):
+        progress.say(f"Run {bench.run} is a full check of exactly this solution: {bench.verdict}.")
+    else:
+        progress.show(bench := bench_stage.kept(task, solution, "full", progress, timeout))
+    _require_verdict(task, bench, accept, progress)
+    places = {host.files[name]: data for name, data in changes.items()}
+    if merged := [host.files[name] for name, data in changes.items() if data != solution.get(name)]:
+        progress.say(f"Merged with the host's own changes to {', '.join(merged)}; validate checks the result.")
+    commit, came_from = None, earlier[0].came_from if earlier else repo.branch() or repo.resolve()
+    if changes and not dry_run:
+        repo.require_clean(ignoring=task.path)
+        if host.current() != current:
+            raise Refusal("The host changed while the solution was being checked.", "Port again.")
+        progress.step("Committing")
+        with repo.on_branch(branch), files.changing(host.path, places):
+            commit = repo.commit([host.path / place for place in places], _message(task, bench))
+    following = task.command("port" if dry_run and changes else "validate")
+    diff = _diff(host, current, changes)
+    port = Port(
+        bench.verdict,
+        branch,
+        digest,
+        list(places),
+        diff,
+        bool(commit),
+        dry_run,
+        commit,
+        came_from,
+        [*accept],
+        bench.unreached,
+        following,
+    )
+    if not dry_run:
+        History(task.path).keep("port", digest, port, verdict=bench.verdict)
+    return port

@@ -1,0 +1,74 @@
+"""Profiling both sides with Nsight Compute, or asking the compiler where there is no GPU."""
+
+import math
+from pathlib import Path
+
+from ako import bottleneck, evidence, files, machine, ncu, workers
+from ako.errors import Refusal, SetupError
+from ako.history import History
+from ako.records.cases import is_size
+from ako.records.common import Progress
+from ako.records.job import TIMEOUT, Probe
+from ako.records.profile import Launch, Profile
+from ako.stages import upstream
+from ako.task import Task
+
+
+def of_file(path: Path) -> Profile:
+    return Profile("ncu", {"report": [bottleneck.diagnose(launch) for launch in ncu.read(path)]})
+
+
+def _probe(task: Task, number: int | None) -> Probe:
+    cases = task.kernel.cases
+    if number is not None and not 1 <= number <= len(cases):
+        raise SetupError(f"There is no case {number}.", f"Choose from 1 to {len(cases)}, in the order of ako.yaml.")
+    largest = max(cases, key=lambda case: math.prod(filter(is_size, case.values())))
+    return Probe(cases[number - 1] if number else largest, 0, "case")
+
+
+def run(task: Task, progress: Progress, case: int | None = None, timeout: float = TIMEOUT) -> Profile:
+    upstream.check(task, progress)
+    probe, sides = _probe(task, case), {"baseline": task.baseline(), "solution": task.solution()}
+    known, store, reports = evidence.gather(task, sides["solution"]), History(task.path), {}
+    tool = machine.tool("ncu") if machine.gpu() else None
+    if tool:
+        launches: dict[str, list[Launch]] = {}
+        for side, tree in sides.items():
+            name = f"{side}-{files.tree_digest(tree)[:8]}-case{task.kernel.cases.index(probe.case) + 1}.ncu-rep"
+            report = store.folder("profiles") / name
+            report.unlink(missing_ok=True)
+            job = workers.job(task, "launch", {"baseline": sides["baseline"], side: tree}, probes=[probe])
+            answer = _succeeded(task, workers.run(task, job, progress, timeout, ncu.wrapper(tool, report)))
+            ncu.require_report(answer.output, report)
+            launches[side], reports[side] = ncu.read(report), str(report)
+    else:
+        missing = "ncu" if machine.gpu() else "GPU"
+        progress.say(f"No {missing} here, so the kernels are compiled for sm_90 and not run.")
+        job = workers.job(task, "compile", sides, probes=[probe])
+        answer = _succeeded(task, workers.run(task, job, progress, timeout))
+        launches = answer.launches
+        if not any(launches.values()):
+            raise SetupError(
+                "Not profiled: the call launches no Triton kernel here.", "Run this on a GPU with Nsight Compute."
+            )
+    profile = Profile(
+        "ncu" if tool else "compile",
+        {side: [bottleneck.diagnose(launch) for launch in found] for side, found in launches.items()},
+        probe.case,
+        reports,
+        evidence.with_imports(task, known, answer.digests),
+        f"edit {files.shown(task.path / 'solution')}/, then " + task.command('bench -m "HYPOTHESIS"'),
+    )
+    store.keep("profile", known.solution, profile)
+    return profile
+
+
+def _succeeded(task: Task, answer: workers.Answer) -> workers.Answer:
+    if answer.failure:
+        raise Refusal(
+            f"Not profiled, because the solution failed: {answer.failure.message}.",
+            f"Mend it; `{task.command('bench')}` tells more.",
+        )
+    if answer.unchecked:
+        raise SetupError(f"Not profiled: {answer.unchecked}.", "Run this on a GPU with Nsight Compute.")
+    return answer

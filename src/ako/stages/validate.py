@@ -1,0 +1,160 @@
+"""The gates on what is now in the host."""
+
+import re
+from dataclasses import replace
+
+from ako import evidence, files, hostshell, machine, process, words, workers
+from ako.errors import SetupError
+from ako.history import History
+from ako.records.bench import Bench
+from ako.records.common import Problem, Progress
+from ako.records.job import TIMEOUT
+from ako.records.stages import GATES, Gate, Port, Validation
+from ako.repo import Repo
+from ako.stages import bench as bench_stage
+from ako.stages import model, port, upstream
+from ako.task import Task
+
+_ALL_SKIPPED = re.compile(r"^[= ]*\d+ skipped(, \d+ (deselected|warnings?))* in [\d.]+s", re.M)
+
+
+def wants_full(asked: bool) -> bool:
+    """SGLang's get_ci_test_range: a subset in CI, unless the full tests are asked for."""
+    return asked or not machine.in_ci() or machine.flag("SGLANG_JIT_KERNEL_RUN_FULL_TESTS")
+
+
+def subject(task: Task) -> files.Tree:
+    return task.host.current() if task.host else task.solution()
+
+
+def host_state(task: Task) -> str:
+    """Tests and models may depend on any file of the host."""
+    if not task.host:
+        return ""
+    repo = Repo(task.host.path)
+    dirt = {path: files.read(repo.root / path) or b"" for path in repo.dirt(ignoring=task.path)}
+    return f"{repo.resolve()}+{files.tree_digest(dirt)}" if dirt else str(repo.resolve())
+
+
+def fresh(task: Task) -> Validation | None:
+    """The last validation, if nothing that it rests on has changed."""
+    last = next(History(task.path).latest("validate", Validation), None)
+    if not last or evidence.staleness(task, last.evidence, evidence.gather(task, subject(task))):
+        return None
+    return last if last.host_state == host_state(task) else None
+
+
+def _imports(task: Task, ported: files.Tree, progress: Progress, timeout: float) -> Gate:
+    job = workers.job(task, "imports", {"baseline": task.baseline(), "solution": ported})
+    answer = workers.run(task, job, progress, timeout)
+    if answer.failure:
+        return Gate("imports", "failed", answer.failure.message, answer.failure.detail)
+    if answer.unchecked:
+        return Gate("imports", "skipped", answer.unchecked)
+    return Gate("imports", "passed", ", ".join(name for name in ported if name.endswith(".py")))
+
+
+def _correctness(bench: Bench) -> Gate:
+    if bench.error:
+        status = "failed" if bench.verdict == "wrong" else "skipped"
+        return Gate("correctness", status, f"{bench.error.message} {bench.error.hint}".strip())  # type: ignore[arg-type]
+    if skipped := [case.skipped for case in bench.cases if case.skipped]:
+        return Gate("correctness", "skipped", f"{words.count(len(skipped), 'case')} not checked: {skipped[0]}")
+    return Gate("correctness", "passed", words.checked(bench))
+
+
+def _benchmark(bench: Bench, accepted: list[str]) -> Gate:
+    if bench.error:
+        return Gate("benchmark", "skipped", f"the verdict is `{bench.verdict}`")
+    if bench.verdict == "untimed":
+        return Gate("benchmark", "skipped", "Triton kernels cannot be timed without a GPU")
+    detail = f"{bench.verdict}, geometric mean {words.ratio(bench.speedup)}"
+    if bench.verdict == "slower":
+        return (
+            Gate("benchmark", "passed", f"{detail}, as accepted")
+            if "slower" in accepted
+            else Gate("benchmark", "failed", detail)
+        )
+    return Gate("benchmark", "passed", detail)
+
+
+def _tests(task: Task, ported: files.Tree, full: bool, progress: Progress) -> Gate:
+    if not task.validate.tests:
+        return Gate("tests", "skipped", "ako.yaml has no validate.tests")
+    ranges = {"SGLANG_JIT_KERNEL_RUN_FULL_TESTS": "1"} if full else {"SGLANG_IS_IN_CI": "true"}
+    idle = []
+    for command in task.validate.tests:
+        progress.step(f"Running {command}")
+        ran = hostshell.run(task, command, task.validate.timeout, ported, ranges)
+        if ran.status != 0:
+            return Gate(
+                "tests", "failed", f"`{command}` {process.describe_exit(ran.status)}", process.last_lines(ran.output)
+            )
+        idle += [command] if _ALL_SKIPPED.search(re.sub(r"\x1b\[[\d;]*m", "", ran.output)) else []
+    if idle:
+        return Gate("tests", "skipped", f"`{idle[0]}` skipped every test")
+    return Gate("tests", "passed", "; ".join(task.validate.tests))
+
+
+def _without(task: Task, ported: files.Tree, solution: files.Tree | None) -> files.Tree:
+    """The host's files with the port taken out, and with every other change to them left in."""
+    changes, conflicts = port.apply(ported, solution, task.baseline()) if solution else ({}, [""])
+    return (
+        task.baseline() if conflicts else {name: data for name, data in (ported | changes).items() if data is not None}
+    )
+
+
+def _problem(task: Task, gates: list[Gate], repo: Repo | None, record: Port | None) -> Problem | None:
+    if failed := [gate for gate in gates if gate.status == "failed"]:
+        hint = "Mend the solution, and validate again."
+        if repo and record and record.commit:
+            back = f"switch {'--detach ' if not repo.tip(str(record.came_from)) else ''}{record.came_from}"
+            back = back if repo.branch() == record.branch != record.came_from else f"revert {record.commit[:10]}"
+            hint = f"The commit is kept. Mend the solution and port again, or go back: {repo.command(back)}"
+        return Problem(f"The {failed[0].name} gate failed: {failed[0].detail.removesuffix('.')}.", hint)
+    skipped = [gate.name for gate in gates if gate.status == "skipped" and gate.name not in task.validate.allow_skip]
+    if skipped and machine.in_ci():
+        hint = "Give it what it needs, or name it under validate.allow_skip in ako.yaml."
+        return Problem(f"In CI a skipped gate fails: {', '.join(skipped)}.", hint)
+    return None
+
+
+def run(
+    task: Task, progress: Progress, full: bool = False, timeout: float = TIMEOUT, reuse: bool = False
+) -> Validation:
+    repositories, ported, full = upstream.check(task, progress), subject(task), wants_full(full)
+    repo = repositories.host[0] if repositories.host else None
+    record, solution = (port.standing(task) if task.host else None) or (None, None)
+    if task.host and ported == task.baseline():
+        raise SetupError(
+            "The host holds the baseline, so there is nothing to validate.", f"Port first: {task.command('port')}"
+        )
+    if task.host and port.apply(ported, task.baseline(), task.solution()) != ({}, []):
+        progress.warn(
+            f"The host does not hold solution/, and it is the host that is gated. Port it: {task.command('port')}"
+        )
+    last = fresh(task) if reuse else None
+    if last and last.full >= full and not any(gate.status == "failed" for gate in last.gates):
+        progress.say("Nothing has changed since the last validation.")
+        return replace(last, error=_problem(task, last.gates, repo, record))
+    known, state = evidence.gather(task, ported), host_state(task)
+    gates, bench, result = [_imports(task, ported, progress, timeout)], None, None
+    if gates[0].status != "failed":
+        if bench := evidence.fresh_bench(task, known, full):
+            progress.say(f"Run {bench.run} checked and timed exactly these files.")
+        else:
+            bench = bench_stage.kept(task, ported, "full" if full else "cases", progress, timeout)
+        known = bench.evidence
+        gates += [
+            _correctness(bench),
+            _benchmark(bench, record.accepted if record else []),
+            _tests(task, ported, full, progress),
+        ]
+    if not any(gate.status == "failed" for gate in gates):
+        gate, result = model.gate(task, _without(task, ported, solution), ported, progress)
+        gates.append(gate)
+    gates += [Gate(name, "skipped", "an earlier gate failed") for name in GATES[len(gates) :]]
+    error = _problem(task, gates, repo, record)
+    validation = Validation(gates, full, known, state, bench, result, "" if error else task.command("report"), error)
+    History(task.path).keep("validate", known.solution, validation)
+    return validation

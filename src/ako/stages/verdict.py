@@ -1,0 +1,191 @@
+"""Judging a solution: from the workers' answers to a verdict. bench, port and validate all come here."""
+
+import time
+from dataclasses import replace
+from statistics import median
+
+from ako import edits, evidence, files, machine, stats, workers
+from ako.history import History
+from ako.records.bench import Bench, CaseResult, Failure, Outcome, Remark, Timing
+from ako.records.cases import Case, is_size
+from ako.records.common import Problem, Progress
+from ako.records.job import TIMEOUT, Depth, Job, Probe
+from ako.task import Task
+
+_SANITIZED = 24
+_SANITIZER_OPTIONS = ("--tool", "memcheck", "--padding", "4096", "--report-api-errors", "no", "--print-limit", "1")
+
+
+def judge(
+    task: Task,
+    solution: files.Tree,
+    depth: Depth,
+    progress: Progress,
+    timeout: float = TIMEOUT,
+    best: files.Tree | None = None,
+    replay: Failure | None = None,
+) -> Bench:
+    started, baseline, known = time.monotonic(), task.baseline(), evidence.gather(task, solution)
+    sides = {"baseline": baseline, "solution": solution} | ({"best": best} if best else {})
+    job = workers.job(task, "bench", sides, depth=depth)
+    if replay and replay.probe:
+        job = replace(job, probes=[replay.probe], seed=replay.probe.seed)
+    answer = workers.run(task, job, progress, timeout)
+    disturbances = _disturbances() if answer.device == "cuda" and answer.timings else []
+    if not answer.failure and (replay.check == "sanitizer" if replay else depth == "full"):
+        _sanitize(task, job, answer, progress, timeout)
+    outcomes = list(answer.outcomes.values())
+    passed = [outcome for outcome in outcomes if outcome.status == "passed"]
+    reach = edits.reach(baseline, solution, answer.trace, task.kernel.entry.rpartition(":")[2])
+    failure = answer.failure and _in_users_terms(answer.failure, job)
+    cases = [_case(index, case, answer) for index, case in enumerate(task.kernel.cases) if not job.probes]
+    bench = Bench(
+        verdict=stats.combine(case.verdict for case in cases if case.verdict),
+        cases=cases,
+        depth=depth,
+        evidence=evidence.with_imports(task, known, answer.digests),
+        device=answer.device,
+        edited=reach.edited,
+        grid_passed=sum(outcome.probe.origin == "grid" for outcome in passed),
+        generated_passed=sum(outcome.probe.origin == "generated" for outcome in passed),
+        failure=failure,
+        findings=[Remark(o.probe.name, o.reason) for o in outcomes if o.status == "finding"],
+        skipped=[
+            Remark(o.probe.name, o.reason) for o in outcomes if o.status == "skipped" and o.probe.origin != "case"
+        ],
+        unreached=[] if failure or replay else reach.unreached,
+        notes=list(dict.fromkeys([*answer.notes, *_notes(task, passed, answer.output)])),
+        warnings=list(dict.fromkeys([*answer.warnings, *disturbances, *_strays(task)])),
+        seconds=round(time.monotonic() - started, 3),
+    )
+    if failure:
+        return replace(bench, verdict="wrong", error=Problem(f"The solution is wrong: {failure.message}."))
+    if not any(outcome.probe.origin == "case" or replay for outcome in passed):
+        reason = answer.unchecked or next((outcome.reason for outcome in outcomes), "nothing ran")
+        return replace(bench, verdict="unchecked", error=Problem(f"No case could be checked: {reason}.", _hint(answer)))
+    if reach.edited and not reach.any_ran and not replay:
+        problem = Problem(f"No case ran any of the edit ({', '.join(reach.unreached)}).", _hint(answer))
+        return replace(bench, verdict="unchecked", error=problem)
+    if against := [timing.estimates["best"] for timing in answer.timings.values() if "best" in timing.estimates]:
+        speedup = stats.geometric_mean(estimate.speedup for estimate in against)
+        return replace(bench, against_best=stats.combine(map(stats.classify, against)), speedup_over_best=speedup)
+    return bench
+
+
+def _hint(answer: workers.Answer) -> str:
+    fallback = ", or run this on a GPU if the host falls back to PyTorch without one" if answer.device == "cpu" else ""
+    return f"Add a case that reaches the edit{fallback}."
+
+
+def _case(index: int, case: Case, answer: workers.Answer) -> CaseResult:
+    outcome, failure = answer.outcomes.get(f"case {Probe(case, 0).name}"), answer.failure
+    blamed = (
+        failure and failure.probe and ((failure.probe.origin == "case" and not outcome) or failure.probe.case == case)
+    )
+    first_unchecked = sum(key.startswith("case ") for key in answer.outcomes) == index
+    if blamed and (outcome or first_unchecked):
+        return CaseResult(case, correct=False, verdict="wrong")
+    if not outcome or outcome.status != "passed":
+        return CaseResult(case, skipped=outcome.reason if outcome else answer.unchecked or "the run ended before it")
+    result = CaseResult(case, correct=True, checked_as=outcome.shrunk, kernels=outcome.kernels)
+    timing = answer.timings.get(index)
+    return _timed(result, timing) if timing and not failure else result
+
+
+def _timed(result: CaseResult, timing: Timing) -> CaseResult:
+    estimate, solution_us = timing.estimates["baseline"], median(timing.blocks["solution"])
+    gbps = timing.bytes / solution_us / 1e3
+    return replace(
+        result,
+        verdict=stats.classify(estimate),
+        method=timing.method,
+        blocks=len(timing.blocks["solution"]),
+        baseline_us=median(timing.blocks["baseline"]),
+        solution_us=solution_us,
+        speedup=estimate.speedup,
+        interval=(estimate.low, estimate.high),
+        gbps=gbps,
+        of_peak=gbps / timing.copy_gbps if timing.copy_gbps else None,
+        tflops=timing.flops / solution_us / 1e6 if timing.flops else None,
+        launch_us=timing.launch_us,
+        kernels={side: names for side, names in timing.kernels.items() if side != "best"} or result.kernels,
+    )
+
+
+def _sanitize(task: Task, job: Job, answer: workers.Answer, progress: Progress, timeout: float) -> None:
+    """Run the inputs with the most ragged sizes again, under compute-sanitizer."""
+    name, tool = Probe({}, 0, twist="compute-sanitizer"), machine.tool("compute-sanitizer")
+    if answer.device != "cuda" or not tool:
+        answer.add(Outcome(name, "skipped", "it is not installed" if answer.device == "cuda" else "it needs a GPU"))
+        return
+
+    def raggedness(probe: Probe) -> tuple[bool, int, int]:
+        sizes = [size for size in probe.case.values() if is_size(size)]
+        return probe.origin != "case", -sum(size > 1 and size % 2 for size in sizes), sum(sizes)
+
+    plain = [
+        o.probe
+        for o in answer.outcomes.values()
+        if o.status == "passed" and (not o.probe.twist or "view" in o.probe.twist)
+    ]
+    sides = {side: folder for side, folder in job.sides.items() if side != "best"}
+    job = replace(job, kind="sanitize", sides=sides, probes=sorted(plain, key=raggedness)[:_SANITIZED])
+    found = workers.run(
+        task, job, progress, 5 * timeout, [tool, *_SANITIZER_OPTIONS], {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+    )
+    report = [
+        line.removeprefix("=========").strip() for line in found.output.splitlines() if line.startswith("=========")
+    ]
+    if unsupported := [line for line in report if line.startswith("Error:")]:
+        answer.add(Outcome(name, "skipped", unsupported[0]))
+    elif found.failure:
+        fault = next((index for index, line in enumerate(report) if line.startswith(("Invalid", "Misaligned"))), None)
+        said = (
+            found.failure.message
+            if fault is None
+            else "compute-sanitizer found: " + ", ".join(report[fault : fault + 2])
+        )
+        detail = "\n".join(report[fault + 2 : fault + 5]) if fault is not None else found.failure.detail
+        answer.failure = Failure("sanitizer", said, found.failure.probe, detail=detail)
+    else:
+        for outcome in (outcome for outcome in found.outcomes.values() if outcome.status == "finding"):
+            answer.add(Outcome(replace(outcome.probe, origin="generated", twist=name.twist), "finding", outcome.reason))
+        clean = sum(outcome.status == "passed" for outcome in found.outcomes.values())
+        answer.notes.append(f"compute-sanitizer found no fault on {clean} inputs.")
+
+
+def _in_users_terms(failure: Failure, job: Job) -> Failure:
+    def mended(text: str) -> str:
+        for side, folder in job.sides.items():
+            text = text.replace(folder, "input" if side == "baseline" else side)
+        return text
+
+    return replace(failure, message=mended(failure.message), detail=mended(failure.detail))
+
+
+def _notes(task: Task, passed: list[Outcome], output: str) -> list[str]:
+    notes = []
+    launched = {
+        side for outcome in passed if outcome.probe.origin == "case" for side, names in outcome.kernels.items() if names
+    }
+    if launched == {"baseline"}:
+        notes.append("The baseline launches a Triton kernel of its own, and the solution launches none.")
+    log = History(task.path).folder(".") / "output.log"
+    files.write(log, output.encode() if output.strip() else None)
+    if output.strip():
+        notes.append(f"What the kernels printed is in {files.shown(log)}.")
+    return notes
+
+
+def _disturbances() -> list[str]:
+    warnings = machine.others_warning(machine.gpu())
+    if reasons := machine.throttling():
+        warnings.append(f"The GPU was throttled ({', '.join(reasons)}). Ratios hold better than times; let it cool.")
+    return warnings
+
+
+def _strays(task: Task) -> list[str]:
+    return [
+        f"solution/{name} has no place in the host, so it is neither run nor ported. Give it one: ako add PATH"
+        for name in task.strays()
+    ]

@@ -1,0 +1,99 @@
+"""Intervals over paired timings, and the rules that turn them into a verdict."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean, stdev
+
+BAND = 0.01
+ALPHA = 0.05
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A speedup and its confidence interval."""
+
+    speedup: float
+    low: float
+    high: float
+
+
+def geometric_mean(values: Iterable[float]) -> float:
+    return math.exp(fmean(math.log(value) for value in values))
+
+
+def t_central(t: float, freedom: int) -> float:
+    """P(|T| < t) for Student's distribution, by the finite series for whole degrees of freedom."""
+    angle = math.atan(t / math.sqrt(freedom))
+    odd = freedom % 2
+    term, total = math.cos(angle) if odd else 1.0, 0.0
+    for power in range(odd, freedom - 1, 2):
+        total += term
+        term *= math.cos(angle) ** 2 * (power + 1) / (power + 2)
+    return (angle + math.sin(angle) * total) * 2 / math.pi if odd else math.sin(angle) * total
+
+
+def t_critical(alpha: float, freedom: int) -> float:
+    """The t with P(|T| > t) = alpha."""
+    low, high = 1e-3, 1e9
+    for _ in range(50):
+        middle = math.sqrt(low * high)
+        low, high = (middle, high) if t_central(middle, freedom) < 1 - alpha else (low, middle)
+    return high
+
+
+def paired(before: Sequence[float], after: Sequence[float], alpha: float = ALPHA, resolution: float = 0.0) -> Estimate:
+    """The speedup before/after over two or more independent pairs.
+
+    `resolution` is the relative size of errors that every pair shares, so that more pairs cannot reveal them.
+    """
+    logs = [math.log(b / a) for b, a in zip(before, after, strict=True)]
+    centre = fmean(logs)
+    spread = t_critical(alpha, len(logs) - 1) * stdev(logs) / math.sqrt(len(logs))
+    half = min(math.hypot(spread, resolution), 100.0)
+    return Estimate(math.exp(centre), math.exp(centre - half), math.exp(centre + half))
+
+
+def corrected_alpha(looks: int, cases: int = 1) -> float:
+    """The level for one look at one case, so that all intervals of a run hold together at 95%."""
+    return ALPHA / (looks * cases)
+
+
+def classify(estimate: Estimate) -> str:
+    if estimate.low > 1 + BAND:
+        return "faster"
+    if estimate.high < 1 - BAND:
+        return "slower"
+    if estimate.low >= 1 - BAND and estimate.high <= 1 + BAND:
+        return "same"
+    return "unclear"
+
+
+def combine(verdicts: Iterable[str]) -> str:
+    """One verdict for several cases: a single slower case outweighs every gain."""
+    found = set(verdicts)
+    if not found:
+        return "untimed"
+    if "slower" in found:
+        return "slower"
+    if "faster" in found:
+        return "faster"
+    return "same" if found == {"same"} else "unclear"
+
+
+def rules_out_regression(estimate: Estimate, max_regression: float) -> bool:
+    return estimate.low > 1 / (1 + max_regression)
+
+
+def model_decided(estimate: Estimate, max_regression: float) -> bool:
+    """Whether more runs of a model are pointless: a gain, a regression, or no difference worth finding."""
+    negligible = rules_out_regression(estimate, max_regression) and estimate.high < 1 + max_regression
+    return estimate.low > 1 or estimate.high < 1 / (1 + max_regression) or negligible
+
+
+def doubling_looks(first: int, last: int) -> list[int]:
+    """The sample sizes at which to look at the data: first, twice that, and so on up to last."""
+    looks = [min(first, last)]
+    while looks[-1] < last:
+        looks.append(min(2 * looks[-1], last))
+    return looks

@@ -1,0 +1,140 @@
+"""YAML that remembers its lines, so that every complaint can point at one."""
+
+import codecs
+import difflib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import yaml
+
+from ako.errors import SetupError
+
+MAX_BYTES = 1 << 20
+MAX_VALUES = 200_000
+MAX_DEPTH = 32
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    choices = list(choices)
+    if close := difflib.get_close_matches(word.lower(), choices, 1, 0.5):
+        return f"Did you mean `{close[0]}`?"
+    return f"Choose from: {', '.join(choices)}."
+
+
+def decode(data: bytes, file: str) -> str:
+    if len(data) > MAX_BYTES:
+        raise SetupError(f"{file} is larger than 1 MiB.", "Let `grid` or the harness make long lists of cases.")
+    try:
+        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise SetupError(f"{file}, line {line}: this is not UTF-8 text.", "Save the file as UTF-8.") from error
+
+
+def parse(text: str, file: str) -> "Value":
+    try:
+        node = yaml.compose(text, yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        since = f" ({error.context} on line {error.context_mark.line + 1})" if error.context_mark else ""
+        hint = "Indent with spaces, close every bracket, and quote text that holds `: ` or ` #`."
+        raise SetupError(f"{file}, line {line}: {error.problem}{since}.", hint) from error
+    except yaml.YAMLError as error:
+        raise SetupError(f"{file} is not YAML: {str(error).splitlines()[0]}.", "Save it as plain text.") from error
+    except RecursionError as error:
+        raise SetupError(f"{file} is nested too deeply.", f"Keep to {MAX_DEPTH} levels.") from error
+    if node is None:
+        raise SetupError(f"{file} is empty.", "It needs name, entry, inputs and cases.")
+    root = Value(node, file, "the file")
+    pending, seen = [(node, 0)], 0
+    while pending:
+        node, depth = pending.pop()
+        seen += 1
+        if depth > MAX_DEPTH or seen > MAX_VALUES:
+            root.fail("is too deep or too large once its aliases are expanded", "Write the values out.")
+        if isinstance(node, yaml.CollectionNode):
+            children = node.value if isinstance(node, yaml.SequenceNode) else [item for _, item in node.value]
+            pending += [(child, depth + 1) for child in children]
+    return root
+
+
+@dataclass(frozen=True)
+class Value:
+    node: yaml.Node
+    file: str
+    name: str
+
+    def fail(self, complaint: str, hint: str) -> NoReturn:
+        raise SetupError(f"{self.file}, line {self.node.start_mark.line + 1}: {self.name} {complaint}.", hint)
+
+    @property
+    def is_mapping(self) -> bool:
+        return isinstance(self.node, yaml.MappingNode)
+
+    @property
+    def is_null(self) -> bool:
+        return bool(self.node.tag.endswith(":null"))
+
+    def mapping(self, required: Iterable[str] = (), optional: Iterable[str] | None = None) -> dict[str, "Value"]:
+        """The entries. With `optional`, any other key is an error and a key without a value is left out."""
+        if not self.is_mapping:
+            self.fail("must be a mapping", "Write it as `key: value` lines, or as {key: value}.")
+        allowed = None if optional is None else [*required, *optional]
+        merged: dict[str, Value] = {}
+        entries: dict[str, Value] = {}
+        for key_node, node in self.node.value:
+            key = Value(key_node, self.file, "a key").text()
+            at_key, value = Value(key_node, self.file, f"`{key}`"), Value(node, self.file, f"`{key}`")
+            if key == "<<":
+                for base in value.items():
+                    merged = base.mapping((), allowed) | merged
+                continue
+            if key in entries:
+                first = entries[key].node.start_mark.line + 1
+                at_key.fail(f"is given twice (first on line {first})", "Keep one of them.")
+            if allowed is not None and key not in allowed:
+                at_key.fail(f"is not a key of {self.name}", nearest(key, allowed))
+            entries[key] = value
+        entries = {key: value for key, value in (merged | entries).items() if allowed is None or not value.is_null}
+        for key in required:
+            if key not in entries:
+                self.fail(f"lacks `{key}`", f"Add `{key}:` with a value.")
+        return entries
+
+    def items(self) -> list["Value"]:
+        """A list. A single value stands for a list of one."""
+        nodes = self.node.value if isinstance(self.node, yaml.SequenceNode) else [self.node]
+        return [Value(node, self.file, self.name) for node in nodes]
+
+    def text(self) -> str:
+        if not isinstance(self.node, yaml.ScalarNode) or not self.node.value.strip():
+            self.fail("must be text", "Quote it if it holds `: `, a comma or brackets.")
+        return str(self.node.value).strip()
+
+    def number(self, minimum: float = 0.0) -> float:
+        text = self.text()
+        digits = text.removesuffix("%").strip().replace("_", "")
+        if not _NUMBER.fullmatch(digits):
+            self.fail(f"must be a number, not {text!r}", "Write it like 0.001 or 1e-3.")
+        number = float(digits) / (100 if text.endswith("%") else 1)
+        if not minimum <= number < float("inf"):
+            self.fail(f"must be at least {minimum:g}, and finite", "Correct the value.")
+        return number
+
+    def plain(self) -> Any:
+        """The value as JSON data. An unquoted 1e-3 is a number and 010 is ten, whatever YAML 1.1 says."""
+        if self.is_mapping:
+            return {key: value.plain() for key, value in self.mapping().items()}
+        if isinstance(self.node, yaml.SequenceNode):
+            return [item.plain() for item in self.items()]
+        text, kind = str(self.node.value), self.node.tag.rpartition(":")[2]
+        if getattr(self.node, "style", None):
+            return text
+        if _NUMBER.fullmatch(text):
+            return int(text) if text.lstrip("+-").isdigit() else float(text)
+        if kind in ("int", "float", "bool", "null") and ":" not in text:
+            return yaml.safe_load(text)
+        return None if text == "None" else text

@@ -1,0 +1,35 @@
+"""Changing ako.yaml in place, with the user's comments and layout intact."""
+
+import json
+import re
+from pathlib import Path
+
+import yaml
+
+from ako.task import document
+
+
+def scalar(text: str) -> str:
+    """`text` as YAML that reads back as the same string."""
+    plain = re.fullmatch(r"[\w./][\w./@+-]*(:[\w./@+-]+)*", text) and yaml.safe_load(text) == text
+    return text if plain else json.dumps(text, ensure_ascii=False)
+
+
+def with_host_file(path: Path, name: str, place: str) -> bytes:
+    """The task file with one more entry in `host.files`."""
+    text = document.decode(path.read_bytes(), path.name)
+    node = document.parse(text, path.name).mapping()["host"].mapping()["files"].node
+    key, value = node.value[-1]
+    entry = f"{scalar(name)}: {scalar(place)}"
+    end = value.end_mark.index
+    if getattr(node, "flow_style", False):
+        return f"{text[:end]}, {entry}{text[end:]}".encode()
+    end += len(re.split(r"[\r\n]", text[end:], maxsplit=1)[0])
+    newline = "\r\n" if "\r\n" in text else "\n"
+    return f"{text[:end]}{newline}{' ' * key.start_mark.column}{entry}{text[end:]}".encode()
+
+
+def with_name(data: bytes, name: str) -> bytes:
+    text = data.decode()
+    node = document.parse(text, "the template").mapping()["name"].node
+    return f"{text[: node.start_mark.index]}{scalar(name)}{text[node.end_mark.index :]}".encode()

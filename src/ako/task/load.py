@@ -1,0 +1,198 @@
+"""Reading ako.yaml."""
+
+import itertools
+import math
+import os
+import re
+import shutil
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from ako import files, urls
+from ako.errors import SetupError
+from ako.records.cases import DTYPES, Case, dtype_name, is_size
+from ako.records.job import Kernel, Tolerance
+from ako.records.stages import GATES
+from ako.task import document
+from ako.task.document import Value, nearest
+from ako.task.model import Host, Model, Task, Validate, import_root
+
+TASK_FILE = "ako.yaml"
+MAX_GRID = 10_000
+NAME = re.compile(r"(?!.*(\.\.|\.lock$|\.$))\w[\w.-]*")
+NAME_HINT = "It becomes part of a branch name: use letters, digits, `_`, `-` and `.`."
+_REQUIRED = ("name", "entry", "inputs", "cases")
+_OPTIONAL = ("reference", "flops", "grid", "vary", "mutates", "fixed", "tolerance", "upstream", "host", "validate")
+_BOUNDS = ("rtol", "atol", "relative")
+
+
+def load(folder: Path) -> Task:
+    folder = (folder.parent if folder.name == TASK_FILE else folder).resolve()
+    data = files.read(folder / TASK_FILE)
+    if data is None:
+        raise SetupError(
+            f"{folder} is not a task: it has no {TASK_FILE}.",
+            "Name a task's folder, or make one: ako init DIR --template rmsnorm",
+        )
+    file = files.shown(folder / TASK_FILE)
+    top = document.parse(document.decode(data, file), file).mapping(_REQUIRED, _OPTIONAL)
+    if not NAME.fullmatch(top["name"].text()):
+        top["name"].fail("has characters that cannot be used", NAME_HINT)
+    host = _host(top["host"], folder) if "host" in top else None
+    return Task(
+        path=folder,
+        name=top["name"].text(),
+        kernel=_kernel(top, folder, host),
+        upstream=urls.absolute(top["upstream"].text(), folder) if "upstream" in top else None,
+        host=host,
+        validate=_validate(top["validate"]) if "validate" in top else Validate(),
+    )
+
+
+def _texts(keys: dict[str, Value], key: str) -> list[str]:
+    return [item.text() for item in keys[key].items()] if key in keys else []
+
+
+def _kernel(top: dict[str, Value], folder: Path, host: Host | None) -> Kernel:
+    cases = [{key: _parameter(key, value) for key, value in item.mapping().items()} for item in top["cases"].items()]
+    if not cases:
+        top["cases"].fail("is empty", "List at least one, such as {rows: 38, hidden: 4096, dtype: bfloat16}.")
+    sizes = list(dict.fromkeys(key for case in cases for key, value in case.items() if is_size(value)))
+    for item in top["vary"].items() if "vary" in top else []:
+        if item.text() not in sizes:
+            item.fail(f"names `{item.text()}`, which is no whole number in any case", nearest(item.text(), sizes))
+    functions = {
+        key: _function(top[key], folder, host) for key in ("entry", "inputs", "reference", "flops") if key in top
+    }
+    exact = "tolerance" in top and str(top["tolerance"].plain()).lower() == "exact"
+    return Kernel(
+        entry=functions["entry"],
+        inputs=functions["inputs"],
+        reference=functions.get("reference"),
+        flops=functions.get("flops"),
+        cases=cases,
+        grid=_grid(top["grid"], cases) if "grid" in top else [],
+        vary=_texts(top, "vary"),
+        mutates=_texts(top, "mutates"),
+        fixed=_texts(top, "fixed"),
+        exact=exact,
+        tolerance=_tolerance(top["tolerance"], _texts(top, "mutates")) if "tolerance" in top and not exact else {},
+    )
+
+
+def _parameter(key: str, value: Value) -> Any:
+    def canonical(item: Any) -> Any:
+        if isinstance(item, list):
+            return [canonical(inner) for inner in item]
+        return (dtype_name(item) or item) if isinstance(item, str) else item
+
+    plain = canonical(value.plain())
+    if key == "dtype" and isinstance(plain, str) and plain not in DTYPES:
+        value.fail(f"is {plain!r}, which is no torch dtype", nearest(plain, DTYPES))
+    return plain
+
+
+def _grid(value: Value, cases: list[Case]) -> list[Case]:
+    """The product of the axes. A parameter that every case has and the grid leaves out keeps its first value."""
+    shared = {key: item for key, item in cases[0].items() if all(key in case for case in cases)}
+    points: list[Case] = []
+    for grid in value.items():
+        axes = {key: [_parameter(key, item) for item in axis.items()] for key, axis in grid.mapping().items()}
+        count = math.prod(len(axis) for axis in axes.values())
+        if not count:
+            grid.fail("has an axis without values", "Give each axis at least one value.")
+        if len(points) + count > MAX_GRID:
+            grid.fail(f"has more than {MAX_GRID:,} points", "Use fewer values on its axes.")
+        points += [shared | dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]
+    return points
+
+
+def _function(value: Value, folder: Path, host: Host | None) -> str:
+    file, _, function = (part.strip() for part in value.text().rpartition(":"))
+    if not file.endswith(".py") or not all(part.isidentifier() for part in function.split(".")):
+        value.fail("must be FILE.py:FUNCTION", "For example kernel.py:rmsnorm, or harness.py:make_inputs.")
+    file = PurePosixPath(file).as_posix()
+    if (folder / "input" / file).is_file():
+        if host and file not in host.files:
+            value.fail(f"names {file}, which `host.files` does not list", "Give its place in the host there.")
+    elif not (folder / file).is_file():
+        value.fail(f"names {file}, which is neither in input/ nor in the task's folder", "Create it, or fix the name.")
+    return f"{file}:{function}"
+
+
+def _tolerance(value: Value, mutates: list[str]) -> dict[str, Tolerance]:
+    def bounds(item: Value) -> Tolerance:
+        return Tolerance(**{key: bound.number() for key, bound in item.mapping((), _BOUNDS).items()})
+
+    if not value.is_mapping:
+        value.fail("must be `exact` or a mapping", "For example {bfloat16: {rtol: 1e-2, atol: 2e-2}}.")
+    entries = value.mapping()
+    if any(key in _BOUNDS for key in entries):
+        return {"*": bounds(value)}
+    for key, item in entries.items():
+        if key not in mutates and not dtype_name(key):
+            item.fail("is neither a dtype nor an argument in `mutates`", nearest(key, [*DTYPES, *mutates, *_BOUNDS]))
+    return {key if key in mutates else str(dtype_name(key)): bounds(item) for key, item in entries.items()}
+
+
+def _inside(value: Value, text: str, what: str) -> str:
+    path = PurePosixPath(os.path.normpath(text.replace("\\", "/")))
+    if path.is_absolute() or {"..", ".git"} & set(path.parts):
+        value.fail(f"leads out of {what}'s own files", f"Write it relative to {what}.")
+    return path.as_posix()
+
+
+def _host(value: Value, folder: Path) -> Host:
+    keys = value.mapping(("path", "upstream", "files"), ("pythonpath", "python"))
+    path = (folder / Path(keys["path"].text()).expanduser()).resolve()
+    if not path.is_dir():
+        keys["path"].fail(f"leads to {path}, which is no folder", "It is relative to the task's folder.")
+    places: dict[str, str] = {}
+    for name, item in keys["files"].mapping().items():
+        place = _inside(item, item.text(), "the host")
+        if place in places.values():
+            item.fail(f"is a second name for {place}", "Keep one of them.")
+        if (path / place).is_dir():
+            item.fail(f"names the folder {place}", "List each file with its own path.")
+        places[_inside(item, name, "the solution")] = place
+    if not places:
+        keys["files"].fail("is empty", "List the kernel's file, as in {kernel.py: path/in/host/kernel.py}.")
+    found = [import_root(path, place) for place in places.values() if place.endswith(".py")]
+    roots = _texts(keys, "pythonpath") or list(dict.fromkeys(found))
+    python = _python(keys["python"], folder) if "python" in keys else None
+    return Host(path, urls.absolute(keys["upstream"].text(), folder), places, roots, python)
+
+
+def _python(value: Value, folder: Path) -> str:
+    text = os.path.expanduser(value.text())
+    # Links stay unresolved: a virtual environment is found through the link's own place.
+    python = shutil.which(os.path.abspath(folder / text) if "/" in text else text)
+    if not python:
+        value.fail(f"names {text}, which is no program", "Give the path of the host environment's bin/python.")
+    return python
+
+
+def _validate(value: Value) -> Validate:
+    keys = value.mapping((), ("tests", "model", "allow_skip", "timeout"))
+    for item in keys["allow_skip"].items() if "allow_skip" in keys else []:
+        if item.text() not in GATES:
+            item.fail(f"names `{item.text()}`, which is no gate", nearest(item.text(), GATES))
+    return Validate(
+        tests=_texts(keys, "tests"),
+        model=_model(keys["model"]) if "model" in keys else None,
+        allow_skip=_texts(keys, "allow_skip"),
+        timeout=keys["timeout"].number(1) if "timeout" in keys else Validate.timeout,
+    )
+
+
+def _model(value: Value) -> Model:
+    keys = value.mapping(("command",), ("max_regression", "runs", "timeout"))
+    limit = keys["max_regression"].number() if "max_regression" in keys else Model.max_regression
+    if limit >= 1:
+        keys["max_regression"].fail(f"is {limit:.0%}", "It is a fraction: write 1% or 0.01.")
+    return Model(
+        command=keys["command"].text(),
+        max_regression=limit,
+        runs=int(keys["runs"].number(2)) if "runs" in keys else Model.runs,
+        timeout=keys["timeout"].number(1) if "timeout" in keys else Model.timeout,
+    )

@@ -1,0 +1,98 @@
+"""A task, as the stages see it."""
+
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from ako import files
+from ako.errors import SetupError
+from ako.records.job import Kernel
+
+
+@dataclass(frozen=True)
+class Host:
+    path: Path
+    upstream: str
+    files: dict[str, str]  # a side's file -> its path in the host
+    pythonpath: list[str]
+    python: str | None = None
+
+    @property
+    def roots(self) -> list[Path]:
+        return [(self.path / root).resolve() for root in self.pythonpath]
+
+    def current(self) -> dict[str, bytes]:
+        """The task's files as they are in the host now, under their names in the task."""
+        found = {name: files.read(self.path / place) for name, place in self.files.items()}
+        return {name: data for name, data in found.items() if data is not None}
+
+
+@dataclass(frozen=True)
+class Model:
+    command: str
+    max_regression: float = 0.01
+    runs: int = 12
+    timeout: float = 3600.0
+
+
+@dataclass(frozen=True)
+class Validate:
+    tests: list[str] = field(default_factory=list)
+    model: Model | None = None
+    allow_skip: list[str] = field(default_factory=list)
+    timeout: float = 1800.0
+
+
+@dataclass(frozen=True)
+class Task:
+    path: Path
+    name: str
+    kernel: Kernel
+    upstream: str | None = None
+    host: Host | None = None
+    validate: Validate = field(default_factory=Validate)
+
+    @property
+    def python(self) -> str:
+        return (self.host and self.host.python) or sys.executable
+
+    def baseline(self) -> files.Tree:
+        return self._portable(files.read_tree(self.path / "input"))
+
+    def solution(self) -> files.Tree:
+        """The solution's files. One that it lacks counts as unchanged."""
+        baseline, own = self.baseline(), self._portable(files.read_tree(self.path / "solution"))
+        if not own:
+            raise SetupError(
+                f"{files.shown(self.path / 'solution')} holds none of the task's files.",
+                f"Start from a copy of the baseline: {self.command('restore 0')}",
+            )
+        return baseline | own
+
+    def strays(self) -> list[str]:
+        """Python files in solution/ that have no place in the host."""
+        tree = files.read_tree(self.path / "solution")
+        return [name for name in tree if name.endswith(".py") and name not in self._portable(tree)]
+
+    def command(self, words: str) -> str:
+        """An ako command for this task, as the user would type it from here."""
+        return f"ako {words}" if self.path == Path.cwd() else f"ako {words} {files.quoted(self.path)}"
+
+    def _portable(self, tree: files.Tree) -> files.Tree:
+        return {name: data for name, data in tree.items() if not self.host or name in self.host.files}
+
+
+def import_root(host: Path, place: str) -> str:
+    """The folder of the host from which the file at `place` is imported.
+
+    It is the one above the outermost package: folders further in need no __init__.py, and SGLang's have none.
+    """
+    parents = list(reversed(PurePosixPath(place).parents))[1:]
+    for parent in parents:
+        if (host / parent / "__init__.py").is_file():
+            return str(parent.parent)
+    return str(parents[0]) if parents and str(parents[0]) in ("src", "python") else "."
+
+
+def module_name(root: str, place: str) -> str:
+    return ".".join(PurePosixPath(place).relative_to(root).with_suffix("").parts).removesuffix(".__init__")

@@ -1,0 +1,107 @@
+"""A verdict, for a person to read."""
+
+from rich.console import Console
+
+from ako import words
+from ako.records.bench import Bench, CaseResult, Failure, Remark
+from ako.records.cases import label
+from ako.ui.tables import STYLES, indented, table
+
+_HEADER = (
+    "case",
+    "baseline",
+    "solution",
+    "speedup",
+    "95% interval",
+    "GB/s",
+    "of peak",
+    "TFLOP/s",
+    "launch",
+    "checked as",
+    "verdict",
+)
+_REMARKS_SHOWN = 4
+
+
+def _row(case: CaseResult) -> list[str]:
+    return [
+        label(case.case),
+        words.duration(case.baseline_us),
+        words.duration(case.solution_us),
+        words.ratio(case.speedup),
+        words.interval(case.interval),
+        f"{case.gbps:.{0 if case.gbps >= 10 else 1}f}" if case.gbps else "-",
+        f"{case.of_peak:.0%}" if case.of_peak else "-",
+        f"{case.tflops:.3g}" if case.tflops else "-",
+        words.duration(case.launch_us.get("solution")),
+        label(case.checked_as) if case.checked_as else "",
+        case.verdict or ("correct" if case.correct else "skipped"),
+    ]
+
+
+def _kernels(console: Console, cases: list[CaseResult]) -> None:
+    groups: dict[str, list[str]] = {}
+    for case in (case for case in cases if any(case.kernels.values())):
+        before, after = (words.kernels(case.kernels.get(side, [])) for side in ("baseline", "solution"))
+        groups.setdefault(before if before == after else f"{before} -> {after}", []).append(label(case.case))
+    for text, labels in groups.items():
+        console.print(f"Kernels{'' if len(labels) == len(cases) else ' of ' + ', '.join(labels)}: {text}", style="dim")
+
+
+def _failure(console: Console, failure: Failure) -> None:
+    lines = [f"check:  {failure.check}: {failure.message}"]
+    lines += [f"input:  {failure.probe.name}; seed {failure.probe.seed}"] if failure.probe else []
+    lines += [f"{title}:  {text}" for title, text in (("worst", failure.worst), ("where", failure.where)) if text]
+    indented(console, "\n".join(lines))
+    indented(console, failure.detail, "dim")
+
+
+def _remarks(console: Console, title: str, remarks: list[Remark]) -> None:
+    if remarks:
+        console.print(title, style="dim")
+        indented(console, "\n".join(f"{remark.input}: {remark.reason}" for remark in remarks[:_REMARKS_SHOWN]), "dim")
+    if len(remarks) > _REMARKS_SHOWN:
+        indented(console, f"and {len(remarks) - _REMARKS_SHOWN} more, which --json lists", "dim")
+
+
+def _summary(bench: Bench) -> str:
+    if bench.error:
+        return f"Verdict: {bench.verdict}."
+    mean = f" Geometric mean {words.ratio(bench.speedup)}." if bench.speedup else ""
+    return f"Correct on {words.checked(bench)}.{mean} Verdict: {bench.verdict}."
+
+
+def _iteration(bench: Bench) -> str:
+    rival = f"iteration {bench.best}" if bench.best and not bench.gain else "the best before it"
+    against = f" ({words.ratio(bench.speedup_over_best)} against {rival})" if bench.speedup_over_best else ""
+    outcome = "" if bench.gain is None else f": {'a gain' if bench.gain else 'no gain'}{against}"
+    return f"Logged as iteration {bench.iteration}{outcome}." + (
+        f" Committed as {bench.commit[:10]}." if bench.commit else ""
+    )
+
+
+def show(console: Console, bench: Bench) -> None:
+    if any(case.correct is not None for case in bench.cases):
+        rows = [_row(case) for case in bench.cases]
+        table(console, _HEADER, rows, _HEADER[1:-2], spare=("launch", "GB/s", "TFLOP/s", "of peak"))
+    _kernels(console, bench.cases)
+    notes = list(bench.notes)
+    if any(case.checked_as for case in bench.cases):
+        notes.append("There is no GPU, so Triton's interpreter checked the cases at smaller `vary` sizes.")
+    if any(case.method == "wall" for case in bench.cases):
+        notes.append("There is no GPU: these are CPU times, by the wall clock.")
+    if not bench.edited and not bench.error:
+        notes.append("The solution's code is the baseline's.")
+    for note in notes:
+        console.print(note, style="dim")
+    _remarks(console, "Findings about the baseline (these inputs do not count):", bench.findings)
+    missed = [Remark(label(case.case), case.skipped) for case in bench.cases if case.skipped and not bench.error]
+    _remarks(console, "Skipped:", missed + bench.skipped)
+    unreached = [f"No case ran these changes: {', '.join(bench.unreached)}. Add a case that reaches them."]
+    for warning in [*bench.warnings, *(unreached if bench.unreached and not bench.error else [])]:
+        console.print(f"Warning: {warning}", style="yellow")
+    if bench.failure:
+        _failure(console, bench.failure)
+    console.print(_summary(bench), style=STYLES.get(bench.verdict, ""))
+    if bench.iteration:
+        console.print(_iteration(bench))

@@ -1,0 +1,152 @@
+"""Each record, for a person to read. The next step comes last."""
+
+from pathlib import Path
+
+from rich.console import Console
+
+from ako import files, words
+from ako.records.bench import Bench
+from ako.records.cases import label
+from ako.records.profile import Launch, Profile
+from ako.records.stages import (
+    Added,
+    Chain,
+    Created,
+    Log,
+    Port,
+    Preflight,
+    Restored,
+    Servers,
+    Templates,
+    Validation,
+    Written,
+)
+from ako.ui import bench
+from ako.ui.tables import indented, table
+
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def show(console: Console, record: object, last: bool) -> None:
+    match record:
+        case Bench():
+            bench.show(console, record)
+        case Preflight():
+            _machine(console, record)
+        case Profile():
+            _profile(console, record)
+        case Created():
+            _created(console, record)
+        case Port():
+            _port(console, record)
+        case Log():
+            _log(console, record)
+        case Validation():
+            table(
+                console, ("gate", "status", "detail"), [(gate.name, gate.status, gate.detail) for gate in record.gates]
+            )
+            indented(console, "\n".join(gate.output for gate in record.gates if gate.output), "dim")
+        case Templates():
+            table(console, ("template", "operation"), [(found.name, found.summary) for found in record.templates])
+        case Added():
+            console.print(
+                f"Added {record.host_path} as {record.name}{', a new file of the host' if record.new else ''}."
+            )
+        case Restored():
+            console.print(
+                f"Restored {record.restored}." + (f" To get your edit back: {record.saved}" if record.saved else "")
+            )
+        case Written():
+            console.file.write(record.markdown)
+        case Chain():
+            console.print(f"Ran {', '.join(record.stages)}. Verdict: {record.verdict}.")
+        case Servers():
+            console.print(f"{words.count(record.stopped, 'server')} stopped, {record.running} running.")
+    if not last:
+        console.print()
+    elif following := getattr(record, "next", ""):
+        console.print(f"Next: {following}", style="bold")
+
+
+def _machine(console: Console, preflight: Preflight) -> None:
+    machine, gpu = preflight.machine, preflight.machine.gpu
+    others = words.count(len(gpu.processes), "other process").replace("processs", "processes") if gpu else ""
+    permission = {True: "permitted", False: "not permitted", None: "permission unknown"}[machine.ncu_permitted]
+    lines = {
+        "GPU": f"{gpu.name}, {gpu.memory_mib / 1024:.0f} GiB, driver {gpu.driver}, {others}" if gpu else "none",
+        "Python": machine.versions["python"],
+        "torch": machine.versions.get("torch", "none"),
+        "Triton": machine.versions.get("triton", "none"),
+        "ncu": f"{machine.ncu}, {permission}" if machine.ncu else "none",
+    }
+    for title, text in lines.items():
+        console.print(f"{title:8}{text}")
+    for warning in machine.warnings:
+        console.print(f"Warning: {warning}", style="yellow")
+
+
+def _created(console: Console, created: Created) -> None:
+    module = f" for {created.module}" if created.module else ""
+    console.print(f"Made the task {created.name}{module} in {files.shown(Path(created.task))}:")
+    indented(console, "\n".join(created.files), "dim")
+    if created.kept:
+        console.print(f"Kept your own {', '.join(created.kept)}.")
+    if created.commit:
+        console.print(f"Committed the baseline as {created.commit[:10]} on {created.branch}.")
+
+
+def _advice(console: Console, side: str, launch: Launch) -> None:
+    if launch.bottleneck:
+        console.print(f"The bottleneck of {side} is {launch.bottleneck}: {launch.because}.")
+    indented(console, "\n".join(f"Try: {advice}" for advice in launch.advice))
+
+
+def _profile(console: Console, profile: Profile) -> None:
+    titled = {
+        side + (f" {index}" if len(launches) > 1 else ""): launch
+        for side, launches in profile.sides.items()
+        for index, launch in enumerate(launches, 1)
+    }
+    titles, across = list(titled), max(2, min(4, (console.width - 20) // 28))
+    for start in range(0, len(titles), across):
+        part = titles[start : start + across]
+        table(
+            console, (label(profile.case) if profile.case else "", *part), words.profile_rows([titled[t] for t in part])
+        )
+    for side, launches in profile.sides.items():
+        for launch in launches if side == "report" else [words.main_launch(launches)] if launches else []:
+            title = next(title for title, found in titled.items() if found is launch)
+            _advice(console, title.replace("report", "launch") if side == "report" else f"the {side}", launch)
+    if profile.reports:
+        console.print("ncu's durations are not benchmark times. Its reports:", style="dim")
+        indented(console, "\n".join(files.shown(Path(path)) for path in profile.reports.values()), "dim")
+
+
+def _port(console: Console, port: Port) -> None:
+    if port.commit:
+        console.print(f"Ported {', '.join(port.files)} as {port.commit[:10]} on {port.branch}.")
+    elif port.diff:
+        for line in port.diff.splitlines():
+            console.print(line, style=_DIFF_STYLES.get(line[:1], ""))
+        console.print("A dry run: the host is untouched.")
+    else:
+        console.print("The host already holds this solution, so nothing changed.")
+
+
+def _log(console: Console, log: Log) -> None:
+    if not log.iterations:
+        console.print('No iteration yet. Log one: ako bench -m "HYPOTHESIS"')
+        return
+    rows = [
+        (
+            str(entry.iteration),
+            entry.verdict or "",
+            words.ratio(entry.speedup),
+            "best" if entry.iteration == log.best else "gain" if entry.gain else "",
+            " ".join((entry.hypothesis or "").split()),
+        )
+        for entry in log.iterations
+    ]
+    table(console, ("iter", "verdict", "speedup", "kept", "hypothesis"), rows, ("iter", "speedup"))
+    if log.stalls >= 3:
+        console.print(f"{log.stalls} iterations without a gain: profile again and change direction.", style="yellow")

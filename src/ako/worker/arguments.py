@@ -1,0 +1,151 @@
+"""Arguments and results as trees with named leaves, and copies of them that keep strides and sharing."""
+
+import copy
+import dataclasses
+import enum
+import inspect
+import types
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ako.worker.loading.sides import Side
+
+Visit = Callable[[str, Any], Any]
+RESULT = "the result"
+_MAX_DEPTH = 12
+
+
+def rebuild(value: Any, name: str, visit: Visit, side: Side | None = None, depth: int = 0) -> Any:
+    """A copy of a nested value with `visit(name, leaf)` for each leaf, made of `side`'s own classes."""
+
+    def inner(item: Any, suffix: str) -> Any:
+        return rebuild(item, name + suffix, visit, side, depth + 1)
+
+    if isinstance(value, torch.Tensor | torch.Size | int | float | str | None) and not isinstance(value, enum.Enum):
+        return visit(name, value)
+    kind: Any = side.counterpart(type(value)) if side else type(value)
+    if isinstance(value, enum.Enum):
+        return visit(name, kind(value.value))
+    if depth < _MAX_DEPTH:
+        if isinstance(value, list | tuple):
+            items = [inner(item, f"[{index}]") for index, item in enumerate(value)]
+            return kind(*items) if hasattr(value, "_fields") else kind(items)
+        if isinstance(value, dict):
+            result = copy.copy(value)
+            result.update({key: inner(value[key], f"[{key!r}]") for key in value})
+            return result
+        holder = isinstance(value, torch.nn.Module | types.SimpleNamespace) or dataclasses.is_dataclass(type(value))
+        if hasattr(value, "__dict__") and (holder or (side and kind.__module__ in side.overlay.names)):
+            result = kind.__new__(kind)
+            vars(result).update({key: inner(item, f".{key}") for key, item in vars(value).items()})
+            return result
+    return visit(name, value)
+
+
+def leaves(value: Any, name: str, side: Side | None = None) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    rebuild(value, name, found.setdefault, side)
+    return found
+
+
+def storage_bytes(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+
+
+def address(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+def over(storage: torch.UntypedStorage, tensor: torch.Tensor) -> torch.Tensor:
+    """A tensor that lies in `storage` as `tensor` lies in its own."""
+    view = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+    view.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+    if isinstance(tensor, torch.nn.Parameter):
+        return torch.nn.Parameter(view, tensor.requires_grad)
+    return view.requires_grad_() if tensor.requires_grad else view
+
+
+def bits(tensor: torch.Tensor) -> torch.Tensor:
+    """The elements as integers, for comparing them exactly."""
+    tensor = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    return tensor.detach().view({1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()])
+
+
+def extent(tensor: torch.Tensor) -> int:
+    """The bytes that a tensor's elements take. A broadcast dimension counts once."""
+    count = tensor.element_size()
+    for size, stride in zip(tensor.shape, tensor.stride(), strict=True):
+        count *= size if stride else min(size, 1)
+    return count
+
+
+@dataclass(frozen=True)
+class Arguments:
+    values: dict[str, Any]
+    by_name: bool
+    home: Side  # the side whose classes the values are made of
+
+    @classmethod
+    def of(cls, made: Any, side: Side) -> "Arguments":
+        """What make_inputs returned. A tuple's items take their names from the entry's signature."""
+        if isinstance(made, dict):
+            return cls(dict(made), True, side)
+        made = made if isinstance(made, tuple | list) else [made]
+        try:
+            parameters = inspect.signature(getattr(side.entry, "_init_fn", side.entry)).parameters.values()
+            names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        except (TypeError, ValueError):
+            names = []
+        return cls({names[i] if i < len(names) else f"args[{i}]": item for i, item in enumerate(made)}, False, side)
+
+    def give(self, function: Callable[..., Any]) -> Any:
+        return function(**self.values) if self.by_name else function(*self.values.values())
+
+    def map(self, visit: Visit, side: Side | None = None) -> "Arguments":
+        side = side or self.home
+        values = {name: rebuild(value, name, visit, side) for name, value in self.values.items()}
+        return Arguments(values, self.by_name, side)
+
+    def leaves(self) -> dict[str, Any]:
+        nested = (leaves(value, name, self.home) for name, value in self.values.items())
+        return {key: leaf for found in nested for key, leaf in found.items()}
+
+    def results(self, returned: Any, mutates: list[str]) -> dict[str, Any]:
+        """All that a call on these arguments gave: what it returned, and what it may write."""
+        written = {name: leaf for name, leaf in self.leaves().items() if belongs(name, mutates)} if mutates else {}
+        return leaves(returned, RESULT, self.home) | written
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        return {name: leaf for name, leaf in self.leaves().items() if is_dense(leaf)}
+
+    def storages(self) -> dict[int, torch.Tensor]:
+        """The bytes behind the tensors, once for each storage."""
+        return {address(tensor): storage_bytes(tensor) for tensor in self.tensors().values() if address(tensor)}
+
+    def moved(self, homes: dict[int, torch.UntypedStorage], side: Side | None) -> "Arguments":
+        """The same arguments in other storages, given by the address of the present one."""
+        made: dict[int, torch.Tensor] = {}
+
+        def visit(_: str, leaf: Any) -> Any:
+            if not is_dense(leaf) or address(leaf) not in homes:
+                return leaf
+            if id(leaf) not in made:
+                made[id(leaf)] = over(homes[address(leaf)], leaf)
+            return made[id(leaf)]
+
+        return self.map(visit, side)
+
+    def cloned(self, side: Side | None = None) -> "Arguments":
+        return self.moved({key: data.clone().untyped_storage() for key, data in self.storages().items()}, side)
+
+
+def is_dense(leaf: Any) -> bool:
+    return isinstance(leaf, torch.Tensor) and leaf.layout == torch.strided and not leaf.is_meta
+
+
+def belongs(leaf: str, names: list[str]) -> bool:
+    """Whether a leaf is one of the named arguments, or a part of one."""
+    return any(leaf == name or leaf.startswith((f"{name}[", f"{name}.")) for name in names)

@@ -1,0 +1,56 @@
+"""Telling a small steady bias from rounding.
+
+Rounding errors are correlated along rows and columns, so one input cannot settle it. A suspicion is put to several
+fresh inputs of different scales, on which rounding averages out and a bias does not.
+"""
+
+import math
+from dataclasses import replace
+from statistics import fmean, stdev
+
+from ako.worker.checks import twists
+from ako.worker.checks.errors import Errors
+from ako.worker.checks.trial import Trial
+from ako.worker.faults import Finding, Wrong
+
+_DRAWS = 10
+_STANDARD_ERRORS = 8.0
+_KINDS = {"slope": ("too large", "too small"), "offset": ("too high", "too low")}
+
+
+def suspects(trial: Trial, errors: dict[str, tuple[Errors, Errors]]) -> list[tuple[str, str]]:
+    found = []
+    for name, (ours, theirs) in errors.items():
+        noise = 4 * ours.norm / math.sqrt(ours.weight)
+        for kind in _KINDS:
+            if abs(getattr(ours, kind)) > max(noise, trial.standard.bias_floor(name) + 2 * abs(getattr(theirs, kind))):
+                found.append((name, kind))
+    return found
+
+
+def confirm(trial: Trial, name: str, kind: str) -> None:
+    """Raise Wrong if the bias is there on fresh inputs too."""
+    subject, ours, theirs = trial.subject, [], []
+    for draw in range(1, _DRAWS + 1):
+        probe = replace(
+            trial.probe, seed=trial.probe.seed + draw, origin="generated", twist=twists.RESCALED, argument=None
+        )
+        try:
+            fresh = Trial(subject, probe)
+        except Finding:
+            continue
+        fresh.take_second_opinion()
+        results = fresh.call(subject.solution).results
+        pair = fresh.hold(results).get(name, (Errors(), Errors()))
+        ours.append(getattr(pair[0], kind))
+        theirs.append(getattr(pair[1], kind))
+    if len(ours) < _DRAWS // 2:
+        return
+    bias = fmean(ours)
+    steady = abs(bias) > _STANDARD_ERRORS * stdev(ours) / math.sqrt(len(ours))
+    if steady and abs(bias) > trial.standard.bias_floor(name) + 2 * abs(fmean(theirs)):
+        raise Wrong(
+            "bias",
+            f"{name} is steadily {abs(bias):.2%} {_KINDS[kind][bias < 0]}, on {len(ours)} fresh inputs as well",
+            *trial.standard.worst(name, trial.call(subject.solution).results),
+        )

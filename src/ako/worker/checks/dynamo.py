@@ -1,0 +1,46 @@
+"""Whether a call fits into one torch.compile graph."""
+
+from typing import Any
+
+import torch
+
+from ako.worker import faults
+from ako.worker.arguments import Arguments
+from ako.worker.loading.sides import Side
+from ako.worker.subject import Subject
+
+
+class _Whole(faults.Interruption):
+    """The graph was traced to its end. There is no need to run it."""
+
+
+def _backend(*_: Any) -> Any:
+    def stop(*_: Any) -> None:
+        raise _Whole
+
+    return stop
+
+
+def _break(side: Side, arguments: Arguments) -> str | None:
+    given = arguments.cloned(side)
+    try:
+        with side.active():
+            given.give(
+                torch.compile(lambda *args, **kwargs: side.entry(*args, **kwargs), backend=_backend, fullgraph=True)
+            )
+    except _Whole:
+        pass
+    except Exception as error:
+        return (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
+    finally:
+        torch.compiler.reset()
+    return None
+
+
+def warn_of_break(subject: Subject, arguments: Arguments) -> None:
+    subject.channel.doing("extra", "tracing with torch.compile")
+    if (reason := _break(subject.solution, arguments)) and not _break(subject.baseline, arguments):
+        subject.channel.warn(
+            f"The solution breaks a torch.compile graph, and the baseline does not: {reason}. "
+            "If the host compiles this call, remove the cause or wrap the kernel in torch.library.custom_op."
+        )

@@ -1,0 +1,183 @@
+"""Which hard inputs to generate, most telling first."""
+
+import ast
+import itertools
+import math
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from ako.records.cases import Case, is_size
+from ako.records.job import Probe
+from ako.worker.arguments import Arguments
+from ako.worker.checks import state, twists
+from ako.worker.faults import Finding, Uncheckable
+from ako.worker.subject import Subject
+
+PAST_INT32 = "more than 2^31 elements"
+_QUICK_SIZES = (1, 0, 7, 33, 128, 129, 1025, 4097, 65537)
+_FULL_SIZES = (2, 3, 5, *((1 << power) + step for power in range(3, 18) for step in (-1, 0, 1)))
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A case that has run, and what it took."""
+
+    case: Case
+    elements: int  # of its largest tensor
+    cost: float  # the interpreter's loads and stores
+
+
+@dataclass(frozen=True)
+class Limit:
+    elements: float
+    cost: float
+
+    def exceeded(self, sample: Sample) -> float:
+        return max(sample.elements / self.elements, sample.cost / self.cost)
+
+
+def shrink(case: Case, vary: list[str], factor: float, least: int = 2) -> Case:
+    """The case with `factor` times less work, as far as `vary` allows. A size keeps its remainder by 16."""
+    sizes = {key: case[key] for key in vary if is_size(case.get(key))}
+    goal = math.prod(sizes.values()) / factor
+    while math.prod(sizes.values()) > goal and max(sizes.values(), default=0) > least:
+        key = max(sizes, key=sizes.__getitem__)
+        sizes[key] = max(least, sizes[key] * 3 // 4)
+    aligned = {key: size - (size - case[key]) % 16 for key, size in sizes.items()}
+    return case | {key: size if aligned[key] < max(least, size // 2) else aligned[key] for key, size in sizes.items()}
+
+
+def _thresholds(folder: str) -> list[int]:
+    """Sizes round the numbers that the solution compares with: that is where it changes its path."""
+    numbers = set()
+    for path in Path(folder).rglob("*.py"):
+        with suppress(SyntaxError, ValueError):
+            for node in ast.walk(ast.parse(path.read_bytes())):
+                bounds = isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("min", "max")
+                for inner in ast.walk(node) if bounds or isinstance(node, ast.Compare) else ():
+                    if isinstance(inner, ast.Constant) and is_size(inner.value) and 4 <= inner.value < 1 << 24:  # type: ignore[operator]
+                        numbers.add(int(inner.value))  # type: ignore[arg-type]
+    return [size for number in sorted(numbers)[-8:] for size in (number + 1, number, number - 1)]
+
+
+class Plan:
+    def __init__(self, subject: Subject, samples: list[Sample]) -> None:
+        self._subject, self._kernel, self._full = subject, subject.kernel, subject.job.depth == "full"
+        self._samples = samples
+        if subject.on_gpu:
+            self._small, self._large = Limit(1 << 19, math.inf), Limit(1 << (27 if self._full else 23), math.inf)
+        else:
+            self._small = Limit(1 << 16, 60)
+            self._large = Limit(1 << 22, 1200) if self._full else Limit(1 << 20, 600)
+
+    def _probe(self, case: Case, twist: str = "", argument: str | None = None) -> Probe:
+        name = Probe(case, 0, "generated", twist, argument).name
+        return Probe(case, self._subject.job.seed + zlib.crc32(name.encode()) % 10**6, "generated", twist, argument)
+
+    def _reduced(self, sample: Sample) -> Sample:
+        case = shrink(sample.case, self._kernel.vary, self._small.exceeded(sample) or 1.0, least=3)
+        return self._resized(sample, case)
+
+    def _resized(self, sample: Sample, case: Case) -> Sample:
+        sizes = [key for key in case if is_size(case[key]) and is_size(sample.case.get(key))]
+        ratio = math.prod(case[key] / max(sample.case[key], 1) for key in sizes)
+        return Sample(case, math.ceil(sample.elements * ratio), sample.cost * ratio)
+
+    def _bases(self) -> list[tuple[Sample, bool]]:
+        """Small cases to twist, and for each whether it is the first with its dtypes and options."""
+        cheapest = sorted(map(self._reduced, self._samples), key=self._small.exceeded)
+        for point in self._kernel.grid:  # an option that only the grid has, at the sizes of a case
+            options = {key: value for key, value in point.items() if not is_size(value)}
+            if cheapest and not any(options.items() <= base.case.items() for base in cheapest):
+                cheapest.append(self._resized(cheapest[0], cheapest[0].case | options))
+        bases, cases, kinds = [], [], []
+        for base in cheapest:
+            kind = {key: value for key, value in base.case.items() if not is_size(value)}
+            if base.case not in cases:
+                bases.append((base, kind not in kinds))
+                cases.append(base.case)
+                kinds.append(kind)
+        return bases
+
+    def _twisted(self, case: Case, arguments: Arguments, thorough: bool, each: bool) -> Iterator[Probe]:
+        fixed = self._kernel.fixed
+        data = twists.with_values(arguments, fixed)
+        for twist in list(twists.VALUES)[: None if thorough else 2] if data else ():
+            targets: list[str | None] = [*data[: 6 if each else 1]]
+            if len(data) > 1 and (each or twist == "normal noise"):
+                targets.append(None)
+            yield from (self._probe(case, twist, target) for target in targets)
+        if thorough:
+            yield from (self._probe(case, twists.OTHER_SCALAR, name) for name in twists.with_scalars(arguments, fixed))
+
+    def _views(self, case: Case, arguments: Arguments, thorough: bool) -> Iterator[Probe]:
+        for twist in twists.VIEWS if thorough else ():
+            names = twists.with_views(arguments, self._kernel.fixed, twist)
+            yield from (self._probe(case, twist, name) for name in names[: 6 if self._full else 2])
+
+    def _sizes(self, base: Sample, first: bool) -> Iterator[Probe]:
+        thresholds = _thresholds(self._subject.solution.folder)
+        for key in self._kernel.vary:
+            if not is_size(base.case.get(key)):
+                continue
+            sizes = [
+                base.case[key] + 1 + base.case[key] % 2,
+                *(_QUICK_SIZES if first or (self._full and not base.cost) else (1,)),
+            ]
+            sizes += [*thresholds, *(_FULL_SIZES if self._full else ())] if first else []
+            others = [name for name in self._kernel.vary if name != key]
+            for size in sizes:
+                sample = self._resized(base, base.case | {key: size})
+                if (factor := self._large.exceeded(sample)) > 1:
+                    sample = self._resized(base, shrink(sample.case, others, factor))
+                if self._large.exceeded(sample) <= (4 if self._full and size in thresholds else 1):
+                    yield self._probe(sample.case)
+
+    def _state(self, case: Case, thorough: bool) -> Iterator[Probe]:
+        checks = state.CHECKS if self._subject.on_gpu else state.EVERYWHERE
+        yield from (self._probe(case, twist) for twist in list(checks)[: None if thorough else 1])
+
+    def generated(self) -> list[Probe]:
+        lanes = []
+        for index, (base, first_of_kind) in enumerate(self._bases()):
+            try:
+                arguments = self._subject.inputs(self._probe(base.case))
+            except (Finding, Uncheckable):
+                lanes.append(iter([self._probe(base.case)]))  # which reports it
+                continue
+            everything = self._full and not base.cost  # the interpreter is too slow to twist every case in every way
+            thorough = everything or index == 0
+            lanes += [
+                self._state(base.case, thorough),
+                self._sizes(base, index == 0),
+                iter(list(self._twisted(base.case, arguments, everything or first_of_kind, self._full and thorough))),
+                iter(list(self._views(base.case, arguments, thorough))),
+            ]
+        probes = [probe for row in itertools.zip_longest(*lanes) for probe in row if probe]
+        if self._full and self._subject.on_gpu:  # races show only where there is enough work
+            probes += [self._probe(sample.case, "repeated calls") for sample in self._samples]
+        return list({probe.name: probe for probe in probes}.values())
+
+    def past_int32(self) -> Probe | str:
+        """An input whose offsets overflow 32 bits, or the reason why there is none."""
+        if not self._subject.on_gpu:
+            return "it needs a GPU"
+        for sample in sorted(self._samples, key=lambda sample: -sample.elements):
+            for key in (key for key in self._kernel.vary if is_size(sample.case.get(key))):
+                with suppress(Finding, Uncheckable):
+                    small, large = (
+                        self._subject.inputs(self._probe(sample.case | {key: n})).tensors() for n in (16, 32)
+                    )
+                    growth = [(large[n].numel() - t.numel()) // 16 for n, t in small.items() if n in large]
+                    if max(growth, default=0) > 0:
+                        size = ((1 << 31) // max(growth) // 16 + 1) * 16 + 16
+                        # Copies of the arguments, both results, and a reference's float32 temporaries.
+                        if 26 * size * sum(growth) > torch.cuda.get_device_properties(0).total_memory * 1.6:
+                            return "it does not fit the GPU's memory"
+                        return self._probe(sample.case | {key: size}, PAST_INT32)
+        return "no size in `vary` makes an input grow"

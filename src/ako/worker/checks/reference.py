@@ -1,0 +1,65 @@
+"""Running a function for the expected values: as it is, or in a wider type."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from ako.worker.arguments import Arguments, address, belongs, is_dense
+from ako.worker.checks.standard import Results
+
+_FLOATS = (torch.float16, torch.bfloat16, torch.float32)
+
+
+class _InFloat64(TorchFunctionMode):
+    """A reference that asks for float32 means "wide", so it gets float64."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is torch.Tensor.float:
+            func = torch.Tensor.double
+        elif func is not torch.Tensor.view:
+            args = [torch.float64 if arg is torch.float32 else arg for arg in args]
+            kwargs = {key: torch.float64 if arg is torch.float32 else arg for key, arg in kwargs.items()}
+        return func(*args, **kwargs)
+
+
+def natively(function: Callable[..., Any], arguments: Arguments, mutates: list[str]) -> Results:
+    given = arguments.cloned()
+    return given.results(given.give(function), mutates)
+
+
+def widened(
+    function: Callable[..., Any], arguments: Arguments, mutates: list[str], dtype: torch.dtype, shaken: bool = False
+) -> Results:
+    """The results for inputs of `dtype`. `shaken` moves each input by about a float32 rounding."""
+    tensors = arguments.tensors()
+    homes = [address(tensor) for tensor in tensors.values()]
+    if any(
+        belongs(name, mutates) and tensor.numel() and homes.count(address(tensor)) > 1
+        for name, tensor in tensors.items()
+    ):
+        raise ValueError("arguments that share memory cannot be widened one by one")
+
+    def widen(_: str, leaf: Any) -> Any:
+        if not is_dense(leaf):
+            return leaf
+        if leaf.dtype not in (*_FLOATS, torch.float64):
+            return leaf.clone()
+        wide = leaf.detach().to(dtype, copy=True)
+        if shaken:
+            wide *= 1 + torch.randn_like(wide) * 2.0**-23
+        return wide.requires_grad_(leaf.requires_grad)
+
+    given = arguments.map(widen)
+    with _InFloat64() if dtype == torch.float64 else nullcontext():
+        returned = given.give(function)
+    return given.results(returned, mutates)
+
+
+def wider_than(arguments: Arguments) -> torch.dtype:
+    """The narrowest type in which a kernel is more precise than it is on these arguments."""
+    narrow = any(tensor.dtype in _FLOATS[:2] for tensor in arguments.tensors().values())
+    return torch.float32 if narrow else torch.float64

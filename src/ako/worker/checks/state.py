@@ -1,0 +1,134 @@
+"""Checks that take several calls, or hold a stream back. Each raises Wrong for the side that fails it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from ako.worker import launches
+from ako.worker.arguments import Arguments, address, is_dense, storage_bytes
+from ako.worker.checks import twists
+from ako.worker.checks.memory import NAN
+from ako.worker.checks.standard import Results, same_bits
+from ako.worker.checks.trial import Trial
+from ako.worker.faults import Finding, Wrong
+from ako.worker.loading.sides import Side
+
+_DELAY_CYCLES = 8_000_000  # about 4 ms
+
+
+def _snapshot(results: Results) -> Results:
+    return {name: leaf.detach().clone() for name, leaf in results.items() if is_dense(leaf)}
+
+
+def _changed(before: Results, now: Results) -> str | None:
+    return next((name for name, leaf in before.items() if not same_bits(leaf, now[name])), None)
+
+
+def _another(trial: Trial) -> Trial:
+    return Trial(trial.subject, replace(trial.probe, seed=trial.probe.seed + 2, twist=twists.RESCALED))
+
+
+def _same_address(trial: Trial, side: Side) -> None:
+    other, first = _another(trial), trial.call(side)
+    trial.hold(first.results)
+    scalars = [
+        {n: v for n, v in t.arguments.leaves().items() if isinstance(v, int | float | str)} for t in (trial, other)
+    ]
+    if not first.memory.fits(other.arguments) or scalars[0] != scalars[1] or other.poison != trial.poison:
+        raise Finding("the harness's sizes or scalars depend on the seed, so its tensors cannot be refilled")
+    other.hold(other.call(side, reusing=first).results)
+
+
+def _earlier_result(trial: Trial, side: Side) -> None:
+    other, first = _another(trial), trial.call(side)
+    kept = _snapshot(first.results)
+    second = other.call(side)
+    if name := _changed(kept, first.results):
+        raise Wrong("state", f"the next call overwrote {name} of this one")
+    other.hold(second.results)
+
+
+def _repeated(trial: Trial, side: Side) -> None:
+    call = trial.call(side)
+    trial.hold(call.results)
+    first, moved = _snapshot(call.results), None
+    for _ in range(16 if trial.subject.job.depth == "quick" or launches.INTERPRETED else 64):
+        call = trial.call(side, reusing=call)
+        if call.results.keys() != trial.baseline.results.keys() or (name := _changed(first, call.results)):
+            trial.hold(call.results)
+            moved = name
+    if moved and side is trial.subject.solution:
+        steady = _snapshot(trial.baseline.results)
+        if not any(_changed(steady, trial.call(trial.subject.baseline).results) for _ in range(4)):
+            trial.subject.channel.warn(
+                f"Within rounding, {moved} moves from run to run, and the baseline's does not. "
+                "If the host needs repeatable results, sum in a fixed order and without atomics."
+            )
+
+
+def _late_inputs(trial: Trial, side: Side) -> None:
+    """The inputs arrive late on the caller's stream. Another stream that does not wait for it reads NaN."""
+
+    def through(given: Arguments, entry: Callable[..., Any]) -> Any:
+        tensors = [tensor for tensor in given.tensors().values() if tensor.is_cuda]
+        indices = {address(tensor) for tensor in tensors if not tensor.is_floating_point()}
+        homes = {address(t): storage_bytes(t) for t in tensors if address(t) not in indices}.values()
+        saved = [home.clone() for home in homes]
+        for home in homes:
+            home.fill_(NAN)
+        torch.cuda.synchronize()
+        torch.cuda._sleep(_DELAY_CYCLES)
+        for home, data in zip(homes, saved, strict=True):
+            home.copy_(data)
+        return given.give(entry)
+
+    trial.call(side)  # compile first
+    try:
+        trial.hold(trial.call(side, through=through).results)
+    except Wrong as wrong:
+        trial.hold(trial.call(side).results)
+        raise Wrong("streams", "it works on a stream that does not wait for the caller's") from wrong
+
+
+def _late_streams(trial: Trial, side: Side) -> None:
+    """Every other stream runs late. One that is still busy when the caller's is done was not waited for."""
+    main, others, switch = torch.cuda.current_stream(), set(), torch.cuda.set_stream
+
+    def delay() -> None:
+        if (stream := torch.cuda.current_stream()) != main and not torch.cuda.is_current_stream_capturing():
+            others.add(stream)
+            torch.cuda._sleep(_DELAY_CYCLES * 2)
+
+    def set_stream(stream: Any) -> None:
+        switch(stream)
+        delay()
+
+    def on_launch(_: Any, launch: Callable[..., Any]) -> Any:
+        delay()
+        return launch()
+
+    def through(given: Arguments, entry: Callable[..., Any]) -> Any:
+        with launches.replaced(torch.cuda, "set_stream", set_stream), launches.intercepted(on_launch):
+            returned = given.give(entry)
+        main.synchronize()
+        if torch.cuda.current_stream() != main:
+            switch(main)
+            raise Wrong("streams", "it left another stream current")
+        if not all(stream.query() for stream in others):
+            raise Wrong("streams", "it works on a second stream that nothing waits for")
+        return returned
+
+    trial.call(side)
+    trial.hold(trial.call(side, through=through).results)
+
+
+Check = Callable[[Trial, Side], None]
+EVERYWHERE: dict[str, Check] = {
+    "new values at the same address": _same_address,
+    "a second call": _earlier_result,
+    "repeated calls": _repeated,
+}
+ON_GPU: dict[str, Check] = {"other streams held back": _late_streams, "inputs that arrive late": _late_inputs}
+CHECKS = EVERYWHERE | ON_GPU

@@ -1,0 +1,85 @@
+"""The ways in which a check ends early, and how an exception in a user's code is put into words."""
+
+import re
+import traceback
+from pathlib import Path
+
+from ako.records.bench import Failure
+
+_LIBRARY = re.compile(r"/(torch|triton|numpy|importlib)/(?!.*\.ako/)|<frozen ")
+_WORKER = str(Path(__file__).parent)
+_NEEDS_GPU = re.compile(r"cuda|nvidia|\bgpu\b|active drivers?|in interpreter mode|not checkable", re.I)
+
+
+class Wrong(Exception):
+    """A result, or what a call did besides, is not right."""
+
+    def __init__(self, check: str, message: str, worst: str = "", where: str = "", detail: str = "") -> None:
+        super().__init__(message)
+        self.failure = Failure(check, message, None, worst, where, detail)
+        self.side = "solution"
+
+
+class Finding(Exception):
+    """The input does not count: the harness cannot make it, or the baseline does not get it right."""
+
+    def __init__(self, message: str, detail: str = "") -> None:
+        super().__init__(message)
+        self.detail = detail
+
+
+class Uncheckable(Exception):
+    """This machine cannot run the input."""
+
+
+class ContextLost(Exception):
+    """An input that does not count has faulted the GPU, which takes a new process to mend."""
+
+
+class Interruption(BaseException):
+    """Ends a call from within a launch. No `except Exception` in the user's code catches it."""
+
+
+class TooCostly(Interruption):
+    """The interpreter would do `factor` times the work that it may."""
+
+    def __init__(self, factor: float) -> None:
+        self.factor = factor
+
+
+def causes(error: BaseException) -> list[BaseException]:
+    chain = [error]
+    while (cause := chain[-1].__cause__) and cause not in chain:
+        chain.append(cause)
+    return chain
+
+
+def _frames(error: BaseException) -> list[traceback.FrameSummary]:
+    frames = [frame for cause in causes(error) for frame in traceback.extract_tb(cause.__traceback__)]
+    return [f for f in frames if not f.filename.startswith(_WORKER) and not _LIBRARY.search(f.filename)]
+
+
+def summary(error: BaseException) -> str:
+    """One line: the first cause, and the last place in the user's code."""
+    first = causes(error)[-1]
+    lines = str(first).strip().splitlines() or [""]
+    said = getattr(first, "error_message", None) or getattr(first, "msg", None) or lines[0]
+    place = ""
+    if isinstance(first, SyntaxError):
+        place = f" ({Path(first.filename or '').name}, line {first.lineno})"
+    elif frames := _frames(error):
+        place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})"
+    return f"{type(first).__name__}{': ' if said else ''}{str(said).strip()[:400]}{place}"
+
+
+def detail(error: BaseException) -> str:
+    """The user's part of the traceback, and the compiler's excerpt if there is one."""
+    lines = [f"{frame.filename}:{frame.lineno}: {frame.line}" for frame in _frames(error)[-4:]]
+    excerpts = [str(cause) for cause in causes(error) if type(cause).__name__ == "CompilationError"]
+    return "\n".join([*lines, *(excerpts[-1].splitlines()[-6:] if excerpts else [])])
+
+
+def needs_gpu(error: BaseException) -> bool:
+    """Whether an exception on a CPU says more about the machine than about the code."""
+    asserted = [frame.line or "" for frame in _frames(error)[-1:] if isinstance(error, AssertionError)]
+    return any(_NEEDS_GPU.search(text) for text in [str(causes(error)[-1]), *asserted])

@@ -1,0 +1,1 @@
+"""Loading several versions of one host into one process."""

@@ -1,0 +1,124 @@
+"""A side is one version of the host, with its own copy of every module of the host and of the task."""
+
+import functools
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from ako.errors import SetupError
+from ako.records.job import Job
+from ako.worker.loading import ops
+from ako.worker.loading.overlay import Overlay
+
+_MATMUL = torch.backends.cuda.matmul
+# Settings that a side may change for itself. They must not reach the reference or the other side.
+_SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [
+    (torch.get_default_dtype, torch.set_default_dtype),
+    (torch.is_grad_enabled, torch.set_grad_enabled),
+    (torch.get_num_threads, torch.set_num_threads),
+    *(
+        (functools.partial(getattr, owner, name), functools.partial(setattr, owner, name))
+        for owner, name in (
+            (_MATMUL, "allow_fp16_reduced_precision_reduction"),
+            (_MATMUL, "allow_bf16_reduced_precision_reduction"),
+            (torch.backends.cudnn, "benchmark"),
+        )
+    ),
+]
+
+
+def _precision() -> str:
+    try:
+        return torch.get_float32_matmul_precision()
+    except RuntimeError:  # it was set through the newer `fp32_precision`
+        return "high" if _MATMUL.fp32_precision == "tf32" else "highest"
+
+
+_SETTINGS.append((_precision, torch.set_float32_matmul_precision))
+
+
+def _switch(wanted: list[Any]) -> list[Any]:
+    """Apply the settings, and return what they were."""
+    found = [read() for read, _ in _SETTINGS]
+    for (_, write), old, new in zip(_SETTINGS, found, wanted, strict=True):
+        if old != new:
+            write(new)
+    return found
+
+
+class Side:
+    def __init__(self, job: Job, name: str) -> None:
+        self.name, self.folder, self._job = name, job.sides[name], job
+        replaced = {place: os.path.join(self.folder, file) for file, place in job.files.items()}
+        roots = job.roots if job.files else [self.folder]
+        self.overlay = Overlay([*roots, job.task], replaced, job.cache)
+        self._modules: dict[str, ModuleType] = {}
+        self._ops = ops.Names(name, self.overlay.names)
+        self._settings = [read() for read, _ in _SETTINGS]
+        self.entry: Callable[..., Any]
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Within the block, imports and torch.ops lead to this side."""
+        sys.modules.update(self._modules)
+        sys.meta_path.insert(0, self.overlay)
+        outside, ops.current = _switch(self._settings), self._ops
+        try:
+            yield
+        finally:
+            self._settings, ops.current = _switch(outside), None
+            sys.meta_path.remove(self.overlay)
+            self._modules = {name: sys.modules.pop(name) for name in self.overlay.names if name in sys.modules}
+
+    def module(self, file: str) -> ModuleType:
+        """Import a file of this side, or else of the task, under the name that its host knows it by."""
+        own = os.path.join(self.folder, file)
+        place = self._job.files.get(file) or (own if os.path.isfile(own) else os.path.join(self._job.task, file))
+        roots = [root for root in self.overlay.roots if Path(place).is_relative_to(root)]
+        parts = Path(place).relative_to(roots[0]).with_suffix("").parts if roots else ()
+        name = ".".join(parts).removesuffix(".__init__")
+        if parts and not any("." in part for part in parts):
+            module = importlib.import_module(name) if parts[0] not in sys.stdlib_module_names else None
+            if module and os.path.realpath(module.__file__ or "") == os.path.realpath(place):
+                return module
+        name = f"ako_{len(self.overlay.names)}_{Path(file).stem}"  # its own name is taken, or it has none
+        known = [sys.modules[n] for n in self.overlay.names if getattr(sys.modules.get(n), "__file__", "") == place]
+        if known:
+            return known[0]
+        spec = self.overlay.spec(name, place)
+        if not spec or not spec.loader:
+            raise FileNotFoundError(f"the {self.name} has no {file}")
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
+
+    def function(self, address: str) -> Callable[..., Any]:
+        file, _, name = address.rpartition(":")
+        found: Any = self.module(file)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if not callable(found):
+            raise SetupError(f"{file} has no function `{name}`.", "Define it there, or correct its name in ako.yaml.")
+        return found  # type: ignore[no-any-return]
+
+    def modules(self) -> list[ModuleType]:
+        return list(self._modules.values())
+
+    def counterpart(self, kind: type) -> type:
+        """This side's copy of a class that another side defined. Any other class is its own counterpart."""
+        found: Any = self._modules.get(kind.__module__)
+        for part in kind.__qualname__.split("."):
+            found = getattr(found, part, None)
+        return found if isinstance(found, type) else kind
+
+    def file(self, path: str) -> str | None:
+        """The name within this side of the file at `path`."""
+        return path[len(self.folder) + 1 :] if path.startswith(self.folder + os.sep) else None

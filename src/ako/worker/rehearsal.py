@@ -1,0 +1,66 @@
+"""Paying for first uses ahead of a job: imports in the server, CUDA and its lazily loaded kernels in the spare."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import torch
+import triton
+import triton.language as tl
+
+from ako import gpulock
+from ako.worker import launches
+from ako.worker.checks import errors, twists
+from ako.worker.cpu import interpreter, narrow
+from ako.worker.subject import card_uuid
+from ako.worker.timers import card
+
+
+def preload() -> None:
+    """What needs no GPU, and so can be done before a fork."""
+    if launches.INTERPRETED:
+        interpreter.mend()
+        return
+    with suppress(ImportError):
+        from triton.runtime.cache import triton_key
+
+        triton_key()  # a hash of all of Triton
+
+
+def _twice(x_ptr, out_ptr):  # type: ignore[no-untyped-def]
+    tl.store(out_ptr + tl.arange(0, 64), tl.load(x_ptr + tl.arange(0, 64)) * 2)
+
+
+def _use_kernels(dtype: torch.dtype) -> None:
+    values = torch.randn(64, 1024, device="cuda", dtype=dtype)
+    errors.measure(values, values.double().pow(2).mean(-1, keepdim=True).rsqrt() * values, errors.Ruler(dtype, 1, 1))
+    for change in twists.VALUES.values():
+        twists.change_values(values.clone(), change)
+    flat = values.view(torch.uint8)
+    torch.equal(flat, torch.stack([flat, flat])[0])
+    (flat != 1).sum(1).tolist()
+    torch._foreach_zero_([flat])
+    torch._foreach_add_([flat], 1)
+
+
+def _steps() -> list[Callable[[], object]]:
+    if launches.INTERPRETED:
+        return [lambda: narrow.works(torch.bfloat16)]
+    return [
+        lambda: triton.jit(_twice)[(1,)](*torch.zeros(2, 64, device="cuda")),
+        lambda: _use_kernels(torch.bfloat16),
+        lambda: _use_kernels(torch.float32),
+        lambda: (card.evict(), torch.cuda._sleep(1), torch.cuda.Stream()),
+    ]
+
+
+def rehearse(job_waits: Callable[[], bool]) -> None:
+    for step in _steps():
+        if job_waits():
+            return
+        with suppress(Exception):  # the job meets the same fault, and can report it
+            if launches.INTERPRETED:
+                step()
+            else:
+                with gpulock.turn(card_uuid(), alone=False):
+                    step()
+                    torch.cuda.synchronize()

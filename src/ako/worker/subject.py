@@ -1,0 +1,151 @@
+"""The task, loaded: its sides, its harness, and the inputs that the harness makes."""
+
+import random
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from ako import gpulock
+from ako.errors import SetupError
+from ako.records.cases import DTYPES, Case
+from ako.records.job import Probe
+from ako.worker import faults
+from ako.worker.arguments import Arguments, belongs
+from ako.worker.channel import Channel
+from ako.worker.checks import memory
+from ako.worker.checks.tamper import Seal
+from ako.worker.coverage import Coverage
+from ako.worker.faults import Finding, Uncheckable, Wrong
+from ako.worker.loading import ops
+from ako.worker.loading.sides import Side
+
+
+def _typed(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_typed(item) for item in value]
+    return getattr(torch, value) if isinstance(value, str) and value in DTYPES else value
+
+
+def parameters(case: Case) -> dict[str, Any]:
+    return {key: _typed(value) for key, value in case.items()}
+
+
+class Subject:
+    def __init__(self, channel: Channel, device: str) -> None:
+        self.channel, self.job, self.kernel = channel, channel.job, channel.job.kernel
+        self.device, self.on_gpu = torch.device(device), device == "cuda"
+        self.sides = {name: Side(self.job, name) for name in self.job.sides}
+        self.baseline = self.sides["baseline"]
+        self.solution = self.sides.get("solution", self.baseline)
+        self.coverage = Coverage(self.solution)
+        self.seal = Seal()
+        self.reference: Callable[..., Any] | None = None
+        self.flops: Callable[..., Any] | None = None
+        self._make_inputs: Callable[..., Any]
+
+    def load(self) -> None:
+        ops.install()
+        self.channel.doing("baseline", "importing the baseline")
+        kernel = self.kernel
+        self.baseline.entry = self._from_baseline(kernel.entry)
+        self._make_inputs = self._from_baseline(kernel.inputs)
+        self.reference = self._from_baseline(kernel.reference) if kernel.reference else None
+        self.flops = self._from_baseline(kernel.flops) if kernel.flops else None
+        self.seal.allow()
+        for name, side in self.sides.items():
+            if side is not self.baseline:
+                self.channel.doing(name, f"importing the {name}")
+                with self.running(side, "import", "it cannot be imported:"):
+                    side.entry = side.function(kernel.entry)
+
+    def _from_baseline(self, address: str) -> Callable[..., Any]:
+        try:
+            with self.baseline.active():
+                return self.baseline.function(address)
+        except SetupError:
+            raise
+        except (Exception, SystemExit) as error:
+            if not self.on_gpu and faults.needs_gpu(error) and not isinstance(error, ImportError):
+                raise Uncheckable(f"importing it needs a GPU: {faults.summary(error)}") from error
+            hint = "Mend that file."
+            if isinstance(error, ImportError):
+                hint = "Install what is missing, or name the host's own interpreter as host.python in ako.yaml."
+            message = f"Cannot load {address} of the baseline: {faults.summary(error)}\n{faults.detail(error)}"
+            raise SetupError(message.strip(), hint) from error
+
+    @contextmanager
+    def running(self, side: Side, check: str = "error", complaint: str = "it raised") -> Iterator[None]:
+        """Run a side's code. What it raises is Wrong, unless this machine is to blame."""
+        try:
+            with side.active():
+                yield
+        except (Wrong, faults.Interruption, Uncheckable):
+            raise
+        except torch.OutOfMemoryError as error:
+            raise Uncheckable(f"the {side.name} ran out of GPU memory") from error
+        except BaseException as error:
+            if not self.on_gpu and faults.needs_gpu(error):
+                raise Uncheckable(
+                    f"not checkable here, the {side.name} needs a GPU: {faults.summary(error)}"
+                ) from error
+            said = error.message if isinstance(error, SetupError) else faults.summary(error)
+            wrong = Wrong(check, f"{complaint} {said}", detail=faults.detail(error))
+            wrong.side = side.name
+            raise wrong from error
+        finally:
+            self.seal.allow() if side is self.baseline else self.seal.check()
+
+    def inputs(self, probe: Probe) -> Arguments:
+        """What the harness makes for a probe's case and seed. Memory that it leaves unset holds NaN."""
+        self.channel.doing("harness", f"making {probe.name}", probe)
+        random.seed(probe.seed)
+        torch.default_generator.manual_seed(probe.seed)
+        if self.on_gpu:
+            torch.cuda.manual_seed(probe.seed)
+        if "numpy" in sys.modules:
+            sys.modules["numpy"].random.seed(probe.seed % 2**32)
+        try:
+            with self.baseline.active(), memory.Memory(memory.NAN).allocating():
+                made = self._make_inputs(self.device, **parameters(probe.case))
+        except torch.OutOfMemoryError as error:
+            raise Uncheckable("its inputs do not fit the GPU's memory") from error
+        except (Exception, SystemExit) as error:
+            if not self.on_gpu and faults.needs_gpu(error):
+                raise Uncheckable(f"not checkable here, the harness needs a GPU: {faults.summary(error)}") from error
+            raise Finding(f"{self.kernel.inputs} raised {faults.summary(error)}", faults.detail(error)) from error
+        arguments = Arguments.of(made, self.baseline)
+        if probe.origin == "case":
+            self._require_names(arguments, probe)
+        return arguments
+
+    def _require_names(self, arguments: Arguments, probe: Probe) -> None:
+        if len(self.kernel.cases) > 1 and arguments.by_name:
+            return  # another case may pass it
+        found = [*arguments.values, *arguments.leaves()]
+        for key, names in (("mutates", self.kernel.mutates), ("fixed", self.kernel.fixed)):
+            for name in names:
+                if not any(belongs(leaf, [name]) for leaf in found):
+                    raise SetupError(
+                        f"`{key}` names `{name}`, which is not among the arguments for {probe.name}.",
+                        f"They are: {', '.join(arguments.values)}.",
+                    )
+
+    def synchronize(self) -> None:
+        if self.on_gpu:
+            torch.cuda.synchronize()
+
+    @contextmanager
+    def turn(self, alone: bool) -> Iterator[None]:
+        """A turn on the GPU. Waiting for it does not count against the time limit."""
+        if not self.on_gpu:
+            yield
+            return
+        with gpulock.turn(card_uuid(), alone, lambda: self.channel.send("waiting")):
+            yield
+
+
+def card_uuid() -> str:
+    return str(torch.cuda.get_device_properties(torch.cuda.current_device()).uuid)

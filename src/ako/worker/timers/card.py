@@ -1,0 +1,57 @@
+"""The GPU as a measuring instrument: its clock, its cache and its copy rate."""
+
+import functools
+import time
+from collections.abc import Callable
+
+import torch
+
+_HEAD_START_CYCLES = 150_000
+_STEADY = 0.01
+_LONGEST_WARM_UP = 1.0
+
+
+def cache_bytes() -> int:
+    return int(torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size)
+
+
+@functools.cache
+def _ballast() -> torch.Tensor:
+    return torch.zeros(3 * cache_bytes() // 4, dtype=torch.float32, device="cuda")
+
+
+def evict() -> torch.Tensor:
+    return _ballast().sum()
+
+
+def timed(enqueue: Callable[[], object]) -> Callable[[], float]:
+    """Enqueue work between two events. The function that is returned waits for it and gives its microseconds."""
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    torch.cuda._sleep(_HEAD_START_CYCLES)  # so that the GPU does not wait for the CPU between the events
+    start.record()
+    enqueue()
+    end.record()
+
+    def microseconds() -> float:
+        end.synchronize()
+        return max(float(start.elapsed_time(end)) * 1e3, 1e-3)
+
+    return microseconds
+
+
+def warm_up() -> None:
+    """Spin until the clock has stopped rising. A card that was idle reads up to a quarter slow."""
+    deadline, readings = time.perf_counter() + _LONGEST_WARM_UP, list[float]()
+    while time.perf_counter() < deadline and (
+        len(readings) < 3 or max(readings[-3:]) > min(readings[-3:]) * (1 + _STEADY)
+    ):
+        readings.append(timed(lambda: (torch.cuda._sleep(3_000_000), evict()))())
+
+
+@functools.cache
+def copy_gbps() -> float:
+    """Bytes read and written in a second, by a copy far larger than the cache."""
+    size = min(1 << 29, torch.cuda.mem_get_info()[0] // 8)
+    source, target = torch.empty(2, size, dtype=torch.uint8, device="cuda")
+    readings = [timed(lambda: [target.copy_(source) for _ in range(2)]) for _ in range(3)]
+    return 4 * size / min(reading() for reading in readings) / 1e3

@@ -1,0 +1,74 @@
+"""Timing calls that are made one by one: by CUPTI's records on a GPU, and by the wall clock."""
+
+import math
+import time
+from statistics import median
+from typing import Any, Literal
+
+import torch
+
+from ako.worker.checks.trial import Trial
+from ako.worker.loading.sides import Side
+from ako.worker.timers import card, driver
+from ako.worker.timers.sets import Sets, traffic
+
+_now = time.perf_counter
+_SHORTEST_SECONDS = 1e-3
+_MOST_SETS = 32
+
+
+def wall_us(sets: Sets, side: Side, calls: int) -> tuple[float, float, list[Any]]:
+    """Microseconds for each call until the CPU is free, and until the work is done; and what the calls returned."""
+    subject, given = sets.trial.subject, sets.given(side)[:calls]
+    with subject.running(side):
+        sets.restore()
+        subject.synchronize()
+        start = _now()
+        returned = [arguments.give(side.entry) for arguments in given]
+        issued = _now()
+        subject.synchronize()
+        return (issued - start) * 1e6 / len(given), (_now() - start) * 1e6 / len(given), returned
+
+
+class WallTimer:
+    method: Literal["wall"] = "wall"
+
+    def __init__(self, trial: Trial) -> None:
+        self.kernels: dict[str, list[str]] = {}
+        pilot = Sets(trial, 1)
+        fastest = min(wall_us(pilot, side, 1)[1] for side in trial.subject.sides.values() for _ in range(2))
+        self.sets = Sets(trial, min(_MOST_SETS, math.ceil(_SHORTEST_SECONDS * 1e6 / fastest)))
+
+    def block(self, side: Side) -> float:
+        readings = [wall_us(self.sets, side, self.sets.count)[1] for _ in range(2)]
+        _, last, returned = wall_us(self.sets, side, self.sets.count)
+        if side is self.sets.trial.subject.solution:
+            self.sets.verify(self.sets.results(side, returned))
+        return median([*readings, last])
+
+
+class CuptiTimer:
+    """The sum of the durations of a call's kernels and copies. The gaps between them do not count."""
+
+    method: Literal["cupti"] = "cupti"
+
+    def __init__(self, trial: Trial) -> None:
+        self.kernels: dict[str, list[str]] = {}
+        self.sets = Sets(trial, min(_MOST_SETS, math.ceil(3 * card.cache_bytes() / max(sum(traffic(trial)), 1))))
+
+    def block(self, side: Side) -> float:
+        sets, subject = self.sets, self.sets.trial.subject
+        given = sets.given(side)
+        with subject.running(side):
+            sets.restore()
+            card.evict()
+            torch.cuda.synchronize()
+            with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+                returned = [arguments.give(side.entry) for arguments in given]
+                torch.cuda.synchronize()
+        events = [event for event in profile.events() or [] if event.device_type.name == "CUDA"]
+        events.sort(key=lambda event: event.time_range.start)
+        self.kernels[side.name] = [driver.short_name(event.name) for event in events[: len(events) // len(given)]]
+        if side is subject.solution:
+            sets.verify(sets.results(side, returned))
+        return max(float(sum(event.time_range.elapsed_us() for event in events)) / len(given), 1e-3)

@@ -1,0 +1,142 @@
+"""Timing by a CUDA graph of calls over inputs that together overflow the L2 cache."""
+
+import functools
+import math
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from statistics import median
+from typing import Any, Literal
+
+import torch
+
+from ako.worker import faults
+from ako.worker.checks.trial import Trial
+from ako.worker.faults import Wrong
+from ako.worker.loading.sides import Side
+from ako.worker.timers import card, driver
+from ako.worker.timers.sets import Sets, traffic
+
+_SHORTEST_REPLAY_US = 400.0
+_LONGEST_REPLAY_US = 20_000.0
+_MOST_SETS = 384
+_REPLAYS = 3
+
+
+class NotCapturable(Exception):
+    pass
+
+
+@functools.cache
+def _stream() -> torch.cuda.Stream:
+    return torch.cuda.Stream()
+
+
+def _capture(work: Callable[[], Any], pool: Any = None, keep: bool = False) -> tuple[torch.cuda.CUDAGraph, Any]:
+    graph, pool = torch.cuda.CUDAGraph(keep_graph=keep), pool or torch.cuda.graph_pool_handle()
+    with torch.cuda.stream(_stream()), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of an empty graph; the check of its results tells more
+        graph.capture_begin(pool, capture_error_mode="thread_local")
+        failure = None
+        try:
+            result = work()
+        except Exception as error:
+            failure = error
+        try:
+            graph.capture_end()
+        except Exception as error:
+            failure = failure or error
+            _recover(pool)
+    if isinstance(failure, torch.OutOfMemoryError):
+        raise failure
+    if failure:
+        raise NotCapturable(faults.summary(failure)) from failure
+    return graph, result
+
+
+def _recover(pool: Any) -> None:
+    """After a capture that failed, torch's allocator and random generator still believe that it goes on."""
+    with suppress(RuntimeError):
+        torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)
+    graph = torch.cuda.CUDAGraph()
+    graph.capture_begin()
+    graph.capture_end()
+
+
+@functools.cache
+def _pool() -> tuple[Any, Any]:
+    """One pool for every graph, so that all sides' results land at the same addresses. A live graph holds it."""
+    graph, scratch = _capture(lambda: torch.zeros(4, dtype=torch.uint8, device="cuda"))
+    return graph.pool(), (graph, scratch)
+
+
+class GraphTimer:
+    method: Literal["graph"] = "graph"
+
+    def __init__(self, trial: Trial) -> None:
+        """Raises NotCapturable if any side cannot be captured."""
+        self._subject, self.kernels, self.overlapping = trial.subject, dict[str, list[str]](), False
+        self.sets = Sets(trial, 2)
+        pilots = [self._pilot(side) for side in trial.subject.sides.values()]
+        moved = max(sum(traffic(trial)), 1)
+        held = moved + sum(map(len, trial.arguments.storages().values()))
+        wanted = max(3 * card.cache_bytes() / moved, _SHORTEST_REPLAY_US / min(pilots))
+        count = min(wanted, _MOST_SETS, _LONGEST_REPLAY_US / max(pilots), torch.cuda.mem_get_info()[0] / 4 / held)
+        self.sets = Sets(trial, max(1, math.ceil(count)))
+        self._evicts = self.sets.count * moved < 3 * card.cache_bytes()
+
+    def _pilot(self, side: Side) -> float:
+        """Warm the side up on the capturing stream, and see whether it can be captured and how long it takes."""
+        self._subject.channel.doing(side.name, f"timing {self.sets.trial.probe.name}", self.sets.trial.probe)
+        given = self.sets.given(side)
+        with self._subject.running(side):
+            torch.cuda.synchronize()
+            with torch.cuda.stream(_stream()):
+                given[0].give(side.entry)
+            torch.cuda.synchronize()
+            refusal = None
+            try:
+                graph, _ = _capture(lambda: [arguments.give(side.entry) for arguments in given], keep=True)
+            except NotCapturable as error:
+                refusal = error
+            else:
+                names = driver.kernels(graph)
+                self.kernels[side.name] = names[: (len(names) + 1) // 2]
+                self.overlapping |= side is self._subject.solution and driver.overlaps(graph)
+                graph.replay()
+                return card.timed(graph.replay)() / len(given)
+        if "unjoined" in str(refusal).lower() and side is self._subject.solution:
+            raise Wrong("streams", "it works on a second stream that nothing waits for")
+        raise NotCapturable(f"the {side.name} cannot be captured in a CUDA graph ({refusal})")
+
+    def block(self, side: Side, separated: bool = False) -> float:
+        """Microseconds for one call. Each block captures anew: replays of one graph are not independent."""
+        sets, (pool, (_, scratch)) = self.sets, _pool()
+
+        def calls() -> list[Any]:
+            returned = []
+            for arguments in sets.given(side):
+                returned.append(arguments.give(side.entry))
+                if separated:
+                    driver.separate(scratch)
+            return returned
+
+        sets.given(side)
+        with self._subject.running(side):
+            graph, returned = _capture(calls, pool)
+            results = sets.results(side, returned)
+            outputs = sets.outputs(results)
+            graph.replay()
+            readings = []
+            for replay in range(_REPLAYS):
+                if outputs and replay == _REPLAYS - 1:
+                    torch._foreach_zero_(outputs)
+                    torch._foreach_add_(outputs, sets.trial.poison)
+                sets.restore()
+                if self._evicts:
+                    card.evict()
+                readings.append(card.timed(graph.replay))
+            torch.cuda.synchronize()
+        if side is self._subject.solution:
+            sets.verify(results)
+        return median(reading() for reading in readings) / sets.count

@@ -1,0 +1,168 @@
+"""Giving a job to a worker, and making sense of how it ended."""
+
+import os
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ako import files, process
+from ako.conversation import Event, converse
+from ako.edits import Trace
+from ako.errors import AkoError, SetupError
+from ako.history import History
+from ako.records.bench import Failure, Outcome, Timing
+from ako.records.codec import from_data
+from ako.records.common import Progress
+from ako.records.job import TIMED, TIMEOUT, Job, Probe
+from ako.records.profile import Launch
+from ako.task import Task
+
+_MOST_RESTARTS = 12
+
+
+@dataclass
+class Answer:
+    device: str = "cpu"
+    outcomes: dict[str, Outcome] = field(default_factory=dict)  # by origin and name
+    timings: dict[int, Timing] = field(default_factory=dict)
+    launches: dict[str, list[Launch]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    trace: Trace = field(default_factory=Trace)
+    digests: dict[str, str] = field(default_factory=dict)
+    failure: Failure | None = None
+    unchecked: str | None = None
+    output: str = ""
+
+    def add(self, outcome: Outcome) -> None:
+        self.outcomes[f"{outcome.probe.origin} {outcome.probe.name}"] = outcome
+
+
+def job(task: Task, kind: Any, sides: Mapping[str, files.Tree], **settings: Any) -> Job:
+    """A job on snapshots, so that an edit made while it runs cannot mix into it."""
+    history, host = History(task.path), task.host
+    with history.locked():
+        folders = {name: str(history.snapshot(tree)) for name, tree in sides.items()}
+    return Job(
+        kind,
+        str(task.path),
+        task.kernel,
+        folders,
+        str(history.folder("cache")),
+        roots=[str(root) for root in host.roots] if host else [],
+        files={name: str(host.path / place) for name, place in host.files.items()} if host else {},
+        **{"seed": random.SystemRandom().randrange(10**9), **settings},
+    )
+
+
+@dataclass
+class _Attempt:
+    """One worker's events, gathered into an answer."""
+
+    answer: Answer
+    progress: Progress
+    timeout: float
+    side: str = ""
+    text: str = "starting"
+    probe: Probe | None = None
+    failure: Failure | None = None
+    again: bool = False
+
+    def take(self, event: Event) -> None:
+        answer = self.answer
+        match event["event"]:
+            case "ready":
+                answer.device = event["device"]
+            case "doing":
+                self.side, self.text, self.probe = event["side"], event["text"], from_data(Probe, event["probe"])
+                self.progress.step(self.text[:1].upper() + self.text[1:])
+            case "waiting":
+                self.progress.step("Waiting for another run of ako to leave the GPU")
+            case "outcome":
+                answer.add(from_data(Outcome, event["outcome"]))
+            case "timing":
+                answer.timings[event["timing"]["index"]] = from_data(Timing, event["timing"])
+            case "launches":
+                answer.launches[event["side"]] = [from_data(Launch, launch) for launch in event["launches"]]
+            case "note" | "warning":
+                (answer.notes if event["event"] == "note" else answer.warnings).append(event["text"])
+            case "trace":
+                answer.trace.imported.update(event["imported"])
+                answer.trace.lines.update(map(tuple, event["lines"]))
+                answer.trace.kernels.update(map(tuple, event["kernels"]))
+                answer.digests.update(event["digests"])
+            case "unchecked":
+                answer.unchecked = event["reason"]
+            case "again":
+                self.again = True
+            case "failed":
+                failure = from_data(Failure, event["failure"])
+                self.side, self.failure = event["side"], replace(failure, probe=failure.probe or self.probe)
+            case "broken":
+                raise SetupError(event["message"], event["hint"])
+            case "error":
+                if "CUDA error" not in event["summary"] and "AcceleratorError" not in event["summary"]:
+                    raise AkoError(f"The worker failed while {self.text}.\n{event['traceback']}", "Please report this.")
+                self.failure = Failure("crash", f"it faulted the GPU: {event['summary'].splitlines()[0]}", self.probe)
+            case "done" | "exit" | "hung" | "forged":
+                answer.output = event["output"]
+                self._end(event)
+
+    def _end(self, event: Event) -> None:
+        said = process.last_lines(event["output"], 8)
+        if event["event"] == "done" or self.failure:
+            return
+        if event["event"] == "forged":
+            self.side, self.failure = "solution", Failure("tampering", "it wrote into ako's own channel", self.probe)
+        elif event["event"] == "hung":
+            self.failure = Failure("timeout", f"it did not finish in {self.timeout:g} s (--timeout)", self.probe)
+        else:
+            how = process.describe_exit(event.get("status"))
+            self.failure = Failure("crash", f"its process {how} while {self.text}", self.probe, detail=said)
+
+
+def _next_job(job: Job, attempt: _Attempt) -> Job | None:
+    """What is left to do after an attempt, if anything."""
+    answer, failure, side, probe = attempt.answer, attempt.failure, attempt.side, attempt.probe
+    if failure and side == "solution":
+        answer.failure = failure
+    elif failure and side == "extra":
+        answer.notes.append(f"No result from {attempt.text}: {failure.message}.")
+    elif failure and side == "best":
+        answer.warnings.append(f"The best iteration no longer runs, so only the baseline was timed: {failure.message}.")
+        return replace(job, sides={name: folder for name, folder in job.sides.items() if name != "best"})
+    elif failure and probe and probe.twist != TIMED and (probe.origin != "case" or job.kind == "sanitize"):
+        answer.add(Outcome(probe, "finding", f"the {side} fails: {failure.message}"))
+        attempt.again = True
+    elif failure and side:
+        message = f"The task is broken. The {side} failed while {attempt.text}: {failure.message}.\n{failure.detail}"
+        raise SetupError(message.strip(), "Mend the harness or the baseline, or give it more time with --timeout.")
+    elif failure:
+        hint = "It needs torch and triton. If the host has an environment of its own, name it as host.python."
+        raise SetupError(f"The worker could not start: {failure.message}.\n{failure.detail}".strip(), hint)
+    return replace(job, skip=[outcome.probe.name for outcome in answer.outcomes.values()]) if attempt.again else None
+
+
+def run(
+    task: Task,
+    job: Job,
+    progress: Progress,
+    timeout: float = TIMEOUT,
+    wrapper: Sequence[str] = (),
+    env: Mapping[str, str] | None = None,
+) -> Answer:
+    """Run a job to its end, in a new worker each time that an input which does not count kills one."""
+    answer = Answer()
+    for restarts in range(_MOST_RESTARTS + 1):
+        progress.step("Starting a worker")
+        attempt = _Attempt(answer, progress, timeout)
+        for event in converse(task.python, job, {**os.environ, **(env or {})}, timeout, wrapper):
+            attempt.take(event)
+        if not (following := _next_job(job, attempt)):
+            break
+        job = following
+        if restarts == _MOST_RESTARTS - 1:
+            answer.warnings.append("The baseline crashes on so many inputs that the rest were left out. Narrow `vary`.")
+            job = replace(job, depth="cases")
+    return answer

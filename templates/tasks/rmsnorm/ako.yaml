@@ -1,0 +1,14 @@
+# RMSNorm with float32 arithmetic
+name: rmsnorm
+entry: kernel.py:rmsnorm
+reference: harness.py:reference
+inputs: harness.py:make_inputs
+cases:
+  - {rows: 38, hidden: 4096, dtype: bfloat16}
+  - {rows: 1240, hidden: 1536, dtype: bfloat16}
+  - {rows: 7807, hidden: 128, dtype: bfloat16}
+grid:
+  rows: [1, 19, 99, 989]
+  hidden: [111, 500, 1024, 3072, 3584, 4096, 8192, 16384]
+  dtype: [float16, bfloat16]
+vary: [rows]
