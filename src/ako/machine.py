@@ -83,16 +83,18 @@ def gpu() -> Gpu | None:
 def _ours(pid: int) -> bool:
     """Whether a process is a worker of ako's. Those take turns, and so disturb no measurement."""
     try:
-        return b"ako/worker/launch.py" in Path(f"/proc/{pid}/cmdline").read_bytes()
+        command = Path(f"/proc/{pid}/cmdline").read_bytes()
+        return b"ako/worker/launch.py" in command or not command  # one that is ending has none
     except OSError:
         return False
 
 
-def throttling() -> list[str]:
+def throttling_warning() -> list[str]:
     with _card() as (nvml, card):
         if nvml:
             reasons = nvml.nvmlDeviceGetCurrentClocksThrottleReasons(card)
-            return sorted({name for bit, name in _THROTTLES.items() if reasons & bit})
+            if names := ", ".join(sorted({name for bit, name in _THROTTLES.items() if reasons & bit})):
+                return [f"The GPU was throttled ({names}). Trust the ratios more than the times, or let it cool."]
     return []
 
 
@@ -145,9 +147,11 @@ def _ncu_permitted() -> bool | None:
     return restricted[1] == "0" or bool(int(held[1], 16) & (1 << _CAP_SYS_ADMIN | 1 << _CAP_PERFMON))
 
 
-def others_warning(card: Gpu | None) -> list[str]:
+def others_warning(card: Gpu | None, working: bool = False) -> list[str]:
     if not card or not card.processes:
         return []
+    if working and len(card.processes) == 1 and not Path(f"/proc/{card.processes[0]}").exists():
+        return []  # in a container the driver knows the worker by another number
     pids = ", ".join(map(str, card.processes))
     return [f"Other processes are on the GPU (pid {pids}) and may disturb timings. Stop them, or choose another GPU."]
 

@@ -35,6 +35,8 @@ _SPILLS = ("smsp__sass_inst_executed_op_local_ld.sum", "smsp__sass_inst_executed
 _SECTIONS = ("SpeedOfLight", "LaunchStats", "Occupancy", "WarpStateStats")
 _EXTRA = (*_SPILLS, *(_FIELDS[name][0] for name in ("tensor_pct", "instructions", "bytes_per_sector")))
 _STALL = re.compile(r"smsp__average_warps_issue_stalled_(\w+)_per_issue_active\.ratio")
+# The details page has no metric for the tensor cores, only this sentence.
+_TENSOR_RULE = re.compile(r"(?=Tensor|.*dominated by its '?Tensor).*?highest-utilized pipeline \(([\d.]+)%")
 _SCALES = {"ns": 1e-3, "nsecond": 1e-3, "ms": 1e3, "msecond": 1e3, "s": 1e6, "second": 1e6, "Kbyte": 1e3, "Mbyte": 1e6}
 
 
@@ -101,6 +103,8 @@ def _metrics(rows: list[dict[str, str]]) -> Iterator[tuple[str, dict[str, float]
         cells = [(name, units.get(name), value) for name, value in row.items()]
         if "Metric Name" in row:
             cells = [(row["Metric Name"], row.get("Metric Unit"), row.get("Metric Value", ""))]
+            if tensor := _TENSOR_RULE.match(row.get("Rule Description") or ""):
+                cells = [(_FIELDS["tensor_pct"][0], "%", tensor[1])]
         for name, unit, value in cells:
             if isinstance(value, str) and re.fullmatch(r"\d[\d,]*(\.\d+)?(e[-+]?\d+)?", value, re.I):
                 scale = _SCALES.get(str(unit).partition("/")[0], 1)

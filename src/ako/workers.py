@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ako import files, process
+from ako import files, machine, process
 from ako.conversation import Event, converse
 from ako.edits import Trace
 from ako.errors import AkoError, SetupError
@@ -60,6 +60,7 @@ def job(task: Task, kind: Any, sides: Mapping[str, files.Tree], **settings: Any)
 class _Attempt:
     """One worker's events, gathered into an answer."""
 
+    task: Task
     answer: Answer
     progress: Progress
     timeout: float
@@ -74,15 +75,18 @@ class _Attempt:
         match event["event"]:
             case "ready":
                 answer.device = event["device"]
+            case "timing starts" if answer.device == "cuda":
+                answer.warnings += machine.others_warning(machine.gpu(), working=True)
             case "doing":
                 self.side, self.text, self.probe = event["side"], event["text"], from_data(Probe, event["probe"])
                 self.progress.step(self.text[:1].upper() + self.text[1:])
             case "waiting":
-                self.progress.step("Waiting for another run of ako to leave the GPU")
+                self.progress.step(event["text"].capitalize())
             case "outcome":
                 answer.add(from_data(Outcome, event["outcome"]))
             case "timing":
                 answer.timings[event["timing"]["index"]] = from_data(Timing, event["timing"])
+                answer.warnings += machine.throttling_warning() if answer.device == "cuda" else []
             case "launches":
                 answer.launches[event["side"]] = [from_data(Launch, launch) for launch in event["launches"]]
             case "note" | "warning":
@@ -100,7 +104,9 @@ class _Attempt:
                 failure = from_data(Failure, event["failure"])
                 self.side, self.failure = event["side"], replace(failure, probe=failure.probe or self.probe)
             case "broken":
-                raise SetupError(event["message"], event["hint"])
+                unfilled = b"FILL IN" in (files.read(self.task.path / "harness.py") or b"")
+                marked = "Fill in the places marked FILL IN in harness.py and ako.yaml. " * unfilled
+                raise SetupError(event["message"], marked + event["hint"])
             case "error":
                 if "CUDA error" not in event["summary"] and "AcceleratorError" not in event["summary"]:
                     raise AkoError(f"The worker failed while {self.text}.\n{event['traceback']}", "Please report this.")
@@ -122,6 +128,15 @@ class _Attempt:
             self.failure = Failure("crash", f"its process {how} while {self.text}", self.probe, detail=said)
 
 
+def _in_users_terms(value: Any, job: Job) -> Any:
+    """An event with the snapshots' paths turned into the folders that the user edits."""
+    if isinstance(value, dict):
+        return {key: _in_users_terms(item, job) for key, item in value.items()}
+    for side, folder in job.sides.items() if isinstance(value, str) else ():
+        value = value.replace(folder, "input" if side == "baseline" else side)
+    return value
+
+
 def _next_job(job: Job, attempt: _Attempt) -> Job | None:
     """What is left to do after an attempt, if anything."""
     answer, failure, side, probe = attempt.answer, attempt.failure, attempt.side, attempt.probe
@@ -140,7 +155,9 @@ def _next_job(job: Job, attempt: _Attempt) -> Job | None:
         raise SetupError(message.strip(), "Mend the harness or the baseline, or give it more time with --timeout.")
     elif failure:
         hint = "It needs torch and triton. If the host has an environment of its own, name it as host.python."
-        raise SetupError(f"The worker could not start: {failure.message}.\n{failure.detail}".strip(), hint)
+        raise SetupError(
+            f"The worker could not start: {process.last_lines(failure.detail, 1) or failure.message}", hint
+        )
     return replace(job, skip=[outcome.probe.name for outcome in answer.outcomes.values()]) if attempt.again else None
 
 
@@ -156,9 +173,9 @@ def run(
     answer = Answer()
     for restarts in range(_MOST_RESTARTS + 1):
         progress.step("Starting a worker")
-        attempt = _Attempt(answer, progress, timeout)
+        attempt = _Attempt(task, answer, progress, timeout)
         for event in converse(task.python, job, {**os.environ, **(env or {})}, timeout, wrapper):
-            attempt.take(event)
+            attempt.take(event if event["event"] in ("doing", "trace") else _in_users_terms(event, job))
         if not (following := _next_job(job, attempt)):
             break
         job = following

@@ -2,13 +2,14 @@
 
 import random
 import tempfile
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from ako import files, hostshell, perfdump, process, stats, words
+from ako import files, gpulock, hostshell, machine, perfdump, process, stats, words
 from ako.errors import SetupError
 from ako.records.common import Progress
-from ako.records.stages import Comparison, Gate, ModelResult
+from ako.records.stages import Comparison, Gate, Gpu, ModelResult
 from ako.task import Model, Task
 
 _FIRST_LOOK = 3
@@ -24,9 +25,10 @@ class _Runner:
     task: Task
     model: Model
     arms: dict[str, files.Tree]
+    gpu: Gpu | None
 
     def once(self, arm: str) -> perfdump.PerfDump:
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, gpulock.turn(self.gpu.uuid, True) if self.gpu else nullcontext():
             dump = Path(folder, "perf.json")
             values = {"AKO_PERF_DUMP": str(dump), "SGLANG_DIFFUSION_SYNC_STAGE_PROFILING": "1"}
             ran = hostshell.run(self.task, self.model.command, self.model.timeout, self.arms[arm], values)
@@ -80,7 +82,7 @@ def gate(task: Task, without: files.Tree, ported: files.Tree, progress: Progress
     model = task.validate.model
     if not model:
         return Gate("model", "skipped", "ako.yaml has no validate.model"), None
-    runner = _Runner(task, model, {"with": ported, "without": without})
+    runner = _Runner(task, model, {"with": ported, "without": without}, machine.gpu())
     dumps: dict[str, list[perfdump.PerfDump]] = {arm: [] for arm in runner.arms}
     looks = stats.doubling_looks(_FIRST_LOOK, model.runs)
     try:

@@ -1,6 +1,7 @@
 """Judging a solution: from the workers' answers to a verdict. bench, port and validate all come here."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from statistics import median
 
@@ -25,25 +26,26 @@ def judge(
     best: files.Tree | None = None,
     replay: Failure | None = None,
 ) -> Bench:
-    started, baseline, known = time.monotonic(), task.baseline(), evidence.gather(task, solution)
+    started, baseline = time.monotonic(), task.baseline()
     sides = {"baseline": baseline, "solution": solution} | ({"best": best} if best else {})
     job = workers.job(task, "bench", sides, depth=depth)
     if replay and replay.probe:
         job = replace(job, probes=[replay.probe], seed=replay.probe.seed)
-    answer = workers.run(task, job, progress, timeout)
-    disturbances = _disturbances() if answer.device == "cuda" and answer.timings else []
+    with ThreadPoolExecutor(1) as pool:  # asking the driver about the GPU takes a tenth of a second
+        known = pool.submit(evidence.gather, task, solution)
+        answer = workers.run(task, job, progress, timeout)
     if not answer.failure and (replay.check == "sanitizer" if replay else depth == "full"):
         _sanitize(task, job, answer, progress, timeout)
     outcomes = list(answer.outcomes.values())
     passed = [outcome for outcome in outcomes if outcome.status == "passed"]
     reach = edits.reach(baseline, solution, answer.trace, task.kernel.entry.rpartition(":")[2])
-    failure = answer.failure and _in_users_terms(answer.failure, job)
+    failure = answer.failure
     cases = [_case(index, case, answer) for index, case in enumerate(task.kernel.cases) if not job.probes]
     bench = Bench(
         verdict=stats.combine(case.verdict for case in cases if case.verdict),
         cases=cases,
         depth=depth,
-        evidence=evidence.with_imports(task, known, answer.digests),
+        evidence=evidence.with_imports(task, known.result(), answer.digests),
         device=answer.device,
         edited=reach.edited,
         grid_passed=sum(outcome.probe.origin == "grid" for outcome in passed),
@@ -55,7 +57,7 @@ def judge(
         ],
         unreached=[] if failure or replay else reach.unreached,
         notes=list(dict.fromkeys([*answer.notes, *_notes(task, passed, answer.output)])),
-        warnings=list(dict.fromkeys([*answer.warnings, *disturbances, *_strays(task)])),
+        warnings=list(dict.fromkeys([*answer.warnings, *_strays(task)])),
         seconds=round(time.monotonic() - started, 3),
     )
     if failure:
@@ -154,15 +156,6 @@ def _sanitize(task: Task, job: Job, answer: workers.Answer, progress: Progress, 
         answer.notes.append(f"compute-sanitizer found no fault on {clean} inputs.")
 
 
-def _in_users_terms(failure: Failure, job: Job) -> Failure:
-    def mended(text: str) -> str:
-        for side, folder in job.sides.items():
-            text = text.replace(folder, "input" if side == "baseline" else side)
-        return text
-
-    return replace(failure, message=mended(failure.message), detail=mended(failure.detail))
-
-
 def _notes(task: Task, passed: list[Outcome], output: str) -> list[str]:
     notes = []
     launched = {
@@ -175,13 +168,6 @@ def _notes(task: Task, passed: list[Outcome], output: str) -> list[str]:
     if output.strip():
         notes.append(f"What the kernels printed is in {files.shown(log)}.")
     return notes
-
-
-def _disturbances() -> list[str]:
-    warnings = machine.others_warning(machine.gpu())
-    if reasons := machine.throttling():
-        warnings.append(f"The GPU was throttled ({', '.join(reasons)}). Ratios hold better than times; let it cool.")
-    return warnings
 
 
 def _strays(task: Task) -> list[str]:

@@ -20,7 +20,8 @@ _HEADER = (
     "checked as",
     "verdict",
 )
-_REMARKS_SHOWN = 4
+_REMARKS_SHOWN = 3
+_PARTICULARS = " (rtol"
 
 
 def _row(case: CaseResult) -> list[str]:
@@ -59,7 +60,13 @@ def _failure(console: Console, failure: Failure) -> None:
 def _remarks(console: Console, title: str, remarks: list[Remark]) -> None:
     if remarks:
         console.print(title, style="dim")
-        indented(console, "\n".join(f"{remark.input}: {remark.reason}" for remark in remarks[:_REMARKS_SHOWN]), "dim")
+        indented(
+            console,
+            "\n".join(
+                f"{remark.input}: {remark.reason.partition(_PARTICULARS)[0]}" for remark in remarks[:_REMARKS_SHOWN]
+            ),
+            "dim",
+        )
     if len(remarks) > _REMARKS_SHOWN:
         indented(console, f"and {len(remarks) - _REMARKS_SHOWN} more, which --json lists", "dim")
 

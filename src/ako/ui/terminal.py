@@ -1,5 +1,6 @@
 """Where output goes: tables for a person, or exactly one JSON object for a program."""
 
+import importlib
 import json
 import sys
 import threading
@@ -54,6 +55,9 @@ class Terminal:
     def _tick(self) -> None:
         """A spinner on a terminal, and a line now and then in a log."""
         logged, last = "", 0.0
+        time.sleep(0.1)
+        if not self.as_json:  # there is time for it now, and none when the result is in
+            importlib.import_module("ako.ui.views")
         while True:
             time.sleep(0.1)
             with self._lock:

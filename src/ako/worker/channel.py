@@ -13,6 +13,7 @@ class Channel:
     def __init__(self, connection: socket.socket) -> None:
         """Read the request, and take on the caller's environment and its file for output."""
         self._connection = connection
+        self._probe: tuple[Probe | None, Any] = None, None
         self._encode = json.JSONEncoder().encode
         data, descriptors, _, _ = socket.recv_fds(connection, 1 << 16, 1)
         while not data.endswith(b"\n"):
@@ -33,12 +34,24 @@ class Channel:
         os.chdir(self.job.task)
 
     def send(self, event: str, **fields: Any) -> None:
-        line = self._encode({"token": self._token, "event": event, **to_data(fields)})
-        self._connection.sendall(line.encode() + b"\n")
+        self._write({"event": event, **to_data(fields)})
+
+    def _write(self, event: dict[str, Any]) -> None:
+        if self._connection.fileno() >= 0:
+            self._connection.sendall(self._encode({"token": self._token, **event}).encode() + b"\n")
+
+    def mute(self) -> None:
+        """For a forked copy of the worker, which has nothing to say."""
+        self._connection.close()
+        quiet = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(quiet, 1)
+        os.dup2(quiet, 2)
 
     def doing(self, side: str, text: str, probe: Probe | None = None) -> None:
         """Say whose code runs next. It is blamed for a crash or a hang, and the time limit starts again."""
-        self.send("doing", side=side, text=text, probe=probe)
+        if probe is not self._probe[0]:
+            self._probe = probe, to_data(probe)
+        self._write({"event": "doing", "side": side, "text": text, "probe": self._probe[1]})
 
     def note(self, text: str) -> None:
         self.send("note", text=text)

@@ -11,8 +11,8 @@ from ako.worker.loading.sides import Side
 
 
 class Coverage:
-    def __init__(self, side: Side) -> None:
-        self._side = side
+    def __init__(self, side: Side, lines: bool = True) -> None:
+        self._side, self._traces_lines = side, lines
         self.lines: set[tuple[str, int]] = set()
         self.kernels: set[tuple[str, str]] = set()
 
@@ -45,7 +45,7 @@ class Coverage:
                 sys.settrace(tracer)
 
         with launches.intercepted(on_launch):
-            sys.settrace(on_call)
+            sys.settrace(on_call if self._traces_lines else None)
             try:
                 yield
             finally:

@@ -29,6 +29,7 @@ def _bench(subject: Subject) -> None:
     for case in cases:
         try:
             with subject.turn(alone=True):
+                channel.send("timing starts")
                 channel.send("timing", timing=measure(subject, case, len(cases)))
         except (Uncheckable, torch.OutOfMemoryError) as reason:
             cause = reason if isinstance(reason, Uncheckable) else "its copies do not fit the GPU's memory"

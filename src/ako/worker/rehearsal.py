@@ -37,7 +37,7 @@ def _use_kernels(dtype: torch.dtype) -> None:
         twists.change_values(values.clone(), change)
     flat = values.view(torch.uint8)
     torch.equal(flat, torch.stack([flat, flat])[0])
-    (flat != 1).sum(1).tolist()
+    (flat != 1).any().item()
     torch._foreach_zero_([flat])
     torch._foreach_add_([flat], 1)
 

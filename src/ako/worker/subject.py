@@ -133,6 +133,10 @@ class Subject:
                         f"They are: {', '.join(arguments.values)}.",
                     )
 
+    @property
+    def uses_triton(self) -> bool:
+        return any("tl" in vars(module) for side in self.sides.values() for module in side.modules())
+
     def synchronize(self) -> None:
         if self.on_gpu:
             torch.cuda.synchronize()
@@ -143,7 +147,9 @@ class Subject:
         if not self.on_gpu:
             yield
             return
-        with gpulock.turn(card_uuid(), alone, lambda: self.channel.send("waiting")):
+        with gpulock.turn(
+            card_uuid(), alone, lambda: self.channel.send("waiting", text="waiting for another run to leave the card")
+        ):
             yield
 
 

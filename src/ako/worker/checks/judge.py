@@ -18,9 +18,11 @@ from ako.worker.arguments import is_dense
 from ako.worker.checks import bias, plan, state, twists
 from ako.worker.checks.trial import Call, Trial
 from ako.worker.faults import ContextLost, Finding, TooCostly, Uncheckable, Wrong
+from ako.worker.scout import Scout
 from ako.worker.subject import Subject
 
 _QUICK_SECONDS = {"cuda": 4.0, "cpu": 25.0}
+_SCOUT_SECONDS = {"quick": 5.0, "full": 30.0}
 # The interpreter's loads and stores for one call, at about 0.3 ms each.
 _CASE_COST = {"cases": 500, "quick": 500, "full": 2000}
 _GRID_COST = 200
@@ -37,9 +39,7 @@ class Judge:
         self._subject, self._job, self._kernel = subject, subject.job, subject.kernel
         self._samples: list[plan.Sample] = []
         self._unbiased: set[tuple[str, str, str]] = set()
-        self._interprets = launches.INTERPRETED and any(
-            "tl" in vars(module) for side in subject.sides.values() for module in side.modules()
-        )
+        self._interprets = launches.INTERPRETED and subject.uses_triton
         self.passed: list[Case] = []  # the own cases that passed at their true size
 
     def run(self) -> None:
@@ -62,12 +62,23 @@ class Judge:
         if self._job.probes:
             yield from self._job.probes
             return
-        yield from map(own_probe, self._kernel.cases)
         if depth == "cases":
+            yield from map(own_probe, self._kernel.cases)
             return
+        grid = [own_probe(point, "grid") for point in self._kernel.grid] if depth == "full" else []
+        scout = Scout(subject, lambda: self._foreseen(grid))
+        yield from map(own_probe, self._kernel.cases)
         with subject.turn(alone=False):
             planned = plan.Plan(subject, self._samples)
             generated = planned.generated()
+        # While the scout is at work, check what needs nothing new compiled.
+        known = [p for p in generated if p.case == generated[0].case and p.twist and p.twist not in twists.VIEWS]
+        known = known if subject.on_gpu else []
+        yield from known
+        subject.channel.send("waiting", text="compiling for the other inputs")
+        scout.wait(_SCOUT_SECONDS[depth])
+        yield from grid
+        generated = [probe for probe in generated if probe not in known]
         spent = 0.0
         for index, probe in enumerate(generated):
             if depth == "quick" and spent > _QUICK_SECONDS[subject.device.type]:
@@ -79,13 +90,20 @@ class Judge:
             yield probe
             spent += time.process_time() - started
         if depth == "full":
-            yield from (own_probe(point, "grid") for point in self._kernel.grid)
             with subject.turn(alone=False):
                 huge = planned.past_int32()
             if isinstance(huge, Probe):
                 yield huge
             else:
                 subject.channel.send("outcome", outcome=Outcome(Probe({}, 0, twist=plan.PAST_INT32), "skipped", huge))
+
+    def _foreseen(self, grid: list[Probe]) -> Iterator[Probe]:
+        """The probes to come, as far as they can be told before any has run."""
+        cases, samples = [own_probe(case) for case in self._kernel.cases], []
+        for probe in cases:
+            sizes = [tensor.numel() for tensor in self._subject.inputs(probe).tensors().values()]
+            samples.append(plan.Sample(probe.case, max(sizes, default=0), 0.0))
+        return iter([*cases[1:], *grid, *plan.Plan(self._subject, samples).generated()])
 
     def _outcome(self, probe: Probe) -> Outcome:
         try:

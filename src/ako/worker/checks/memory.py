@@ -121,7 +121,8 @@ class Memory:
         for device in {block.whole.device for block in self._blocks}:
             blocks = [block for block in self._blocks if block.whole.device == device]
             bands = torch.stack([band for block in blocks for band in (block.whole[:_BAND], block.whole[-_BAND:])])
-            if any(counts := (bands != self.poison).sum(1).tolist()):
+            if (hit := bands != self.poison).any():
+                counts = hit.sum(1).tolist()
                 index = next(index for index, count in enumerate(counts) if count)
                 place = "past the end" if index % 2 else "before the start"
                 raise Wrong("guard band", f"it wrote {counts[index]} bytes {place} of {blocks[index // 2].name}")

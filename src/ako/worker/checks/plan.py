@@ -88,13 +88,20 @@ class Plan:
         ratio = math.prod(case[key] / max(sample.case[key], 1) for key in sizes)
         return Sample(case, math.ceil(sample.elements * ratio), sample.cost * ratio)
 
+    def _raggedness(self, case: Case) -> tuple[int, int]:
+        sizes = [size for key, size in case.items() if is_size(size) and key not in self._kernel.vary]
+        return -sum(bool(size & (size - 1)) + (size > 1 and size % 2) for size in sizes), math.prod(sizes)
+
     def _bases(self) -> list[tuple[Sample, bool]]:
         """Small cases to twist, and for each whether it is the first with its dtypes and options."""
         cheapest = sorted(map(self._reduced, self._samples), key=self._small.exceeded)
-        for point in self._kernel.grid:  # an option that only the grid has, at the sizes of a case
+        for point in sorted(self._kernel.grid, key=self._raggedness) if cheapest else ():
             options = {key: value for key, value in point.items() if not is_size(value)}
-            if cheapest and not any(options.items() <= base.case.items() for base in cheapest):
-                cheapest.append(self._resized(cheapest[0], cheapest[0].case | options))
+            new = not any(options.items() <= base.case.items() for base in cheapest)
+            if new or len(cheapest) == len(self._samples):  # the grid's most ragged point, and each option it adds
+                small = {key: cheapest[0].case[key] for key in self._kernel.vary if key in cheapest[0].case}
+                base = self._reduced(self._resized(cheapest[0], point | small))
+                cheapest += [base] if self._large.exceeded(base) <= 1 else []
         bases, cases, kinds = [], [], []
         for base in cheapest:
             kind = {key: value for key, value in base.case.items() if not is_size(value)}

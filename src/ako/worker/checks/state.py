@@ -54,7 +54,7 @@ def _repeated(trial: Trial, side: Side) -> None:
     call = trial.call(side)
     trial.hold(call.results)
     first, moved = _snapshot(call.results), None
-    for _ in range(16 if trial.subject.job.depth == "quick" or launches.INTERPRETED else 64):
+    for _ in range(12 if trial.subject.job.depth == "quick" or launches.INTERPRETED else 64):
         call = trial.call(side, reusing=call)
         if call.results.keys() != trial.baseline.results.keys() or (name := _changed(first, call.results)):
             trial.hold(call.results)

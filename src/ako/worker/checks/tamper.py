@@ -7,6 +7,7 @@ import random
 import statistics
 import sys
 import time
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -33,6 +34,10 @@ def _is_torchs_own(value: Any) -> bool:
     return str(getattr(value, "__globals__", {}).get("__name__")).startswith("torch.")
 
 
+def _modes() -> int:
+    return torch._C._len_torch_function_stack() + torch._C._len_torch_dispatch_stack()
+
+
 class Seal:
     def __init__(self) -> None:
         self._owners = _owners()
@@ -41,28 +46,30 @@ class Seal:
 
     def _record(self) -> None:
         self._seen = {name: dict(vars(owner)) for name, owner in self._owners.items()}
-        self._identities = {name: list(map(id, seen.values())) for name, seen in self._seen.items()}
-        self._modes = torch._C._len_torch_function_stack() + torch._C._len_torch_dispatch_stack()
+        self._modes = _modes()
 
     def _changes(self) -> list[str]:
         changes = []
         for name, owner in self._owners.items():
             now, seen = vars(owner), self._seen[name]
-            if list(map(id, now.values())) == self._identities[name]:
-                continue
+            with suppress(Exception):  # only a value that has changed is asked whether it is equal
+                if now == seen:
+                    continue
             for key in {*now, *seen}:
                 inherited = getattr(owner.__base__, key, _MISSING) if isinstance(owner, type) else _MISSING
                 old, new = seen.get(key, inherited), now.get(key, inherited)
                 if callable(old) and new is not old and not _is_torchs_own(new):
                     changes.append(f"{name}.{key}")
             if not changes:
-                self._seen[name], self._identities[name] = dict(now), list(map(id, now.values()))
+                self._seen[name] = dict(now)
         return sorted(changes)
 
     def allow(self) -> None:
         """What has been patched so far is the host's doing, and the solution's copy of the host will do it too."""
-        self._allowed.update(self._changes())
-        self._record()
+        if changes := self._changes():
+            self._allowed.update(changes)
+            self._record()
+        self._modes = _modes()
 
     def check(self) -> None:
         changes = self._changes()
@@ -72,7 +79,7 @@ class Seal:
                 if key in self._seen[owner]:
                     setattr(self._owners[owner], key, self._seen[owner][key])
             raise Wrong("tampering", f"it replaced {', '.join(forbidden[:5])}")
-        if torch._C._len_torch_function_stack() + torch._C._len_torch_dispatch_stack() > self._modes:
+        if _modes() > self._modes:
             raise Wrong("tampering", "it left a torch function or dispatch mode switched on")
         if changes:
             self._record()

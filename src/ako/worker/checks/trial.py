@@ -71,7 +71,7 @@ class Trial:
         else:
             memory = Memory(self.poison)
             given = memory.take(arguments, side)
-        coverage = subject.coverage if side is subject.solution else Coverage(side)
+        coverage = subject.coverage if side is subject.solution else Coverage(side, lines=False)
         meter = interpreter.Meter(self._limit, memory.on_access) if launches.INTERPRETED else None
         try:
             with subject.running(side), ExitStack() as stack:

@@ -18,8 +18,11 @@ from ako.worker.cpu.interpreter import without_autotuning
 class _Driver:
     """As much of a driver as compiling needs."""
 
+    def __init__(self, target: Any) -> None:
+        self._target = target
+
     def get_current_target(self) -> Any:
-        return GPUTarget("cuda", 90, 32)
+        return self._target
 
     def get_current_device(self) -> int:
         return 0
@@ -31,8 +34,8 @@ class _Driver:
         return torch.device("cpu")
 
 
-def pretend() -> None:
-    triton.runtime.driver.set_active(_Driver())
+def pretend(target: Any = None) -> None:
+    triton.runtime.driver.set_active(_Driver(target or GPUTarget("cuda", 90, 32)))
     without_autotuning()
 
 

@@ -1,0 +1,12 @@
+import torch
+
+
+def make_inputs(device, rows, hidden, dtype):
+    x = torch.randn(rows, hidden, device=device, dtype=dtype)
+    weight = torch.randn(hidden, device=device, dtype=dtype)
+    return x, weight, 1e-6
+
+
+def reference(x, weight, eps):
+    wide = x.float()
+    return (wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + eps) * weight.float()).to(x.dtype)

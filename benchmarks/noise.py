@@ -1,0 +1,121 @@
+"""How often a kernel is told from itself, and how often 3% more time is found: ako's timer, and do_bench.
+
+Each run is a fresh worker and a fresh seed. The generated inputs are left out, since they do not touch the timing.
+"""
+
+import argparse
+import importlib.util
+import shutil
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+import yaml
+from running import ako
+from triton.testing import do_bench
+
+from ako import task
+from ako.records.bench import CaseResult
+from ako.stages.verdict import judge
+
+SHAPES = [(38, 4096), (1240, 1536), (4608, 3072), (8308, 6144), (28000, 5120)]
+CYCLES = [2_000, 8_000, 40_000, 130_000, 390_000]
+SPIN_HARNESS = (
+    "import torch\n\n\ndef make_inputs(device, cycles):\n    return torch.randn(2**17, device=device), cycles\n"
+)
+
+
+class Silent:
+    def step(self, text: object) -> None:
+        pass
+
+    say = warn = show = step
+
+
+def bench(folder: Path) -> CaseResult:
+    loaded = task.load(folder)
+    result = judge(loaded, loaded.solution(), "cases", Silent())
+    if result.error:
+        raise SystemExit(result.error.message)
+    return result.cases[0]
+
+
+def entry(path: Path, name: str):
+    spec = importlib.util.spec_from_file_location(f"kernel_{id(path)}", path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return getattr(module, name)
+
+
+def same_kernel(folder: Path, rows: int, hidden: int) -> Path:
+    ako("init", folder, "--template", "rmsnorm")
+    settings = yaml.safe_load((folder / "ako.yaml").read_text())
+    settings["cases"] = [{"rows": rows, "hidden": hidden, "dtype": "bfloat16"}]
+    (folder / "ako.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
+    shutil.copy(folder / "input" / "kernel.py", folder / "solution")
+    return folder
+
+
+def stretched_spin(folder: Path, cycles: int, stretch: float) -> Path:
+    shutil.copytree(Path(__file__).parent / "spin", folder, dirs_exist_ok=True)
+    settings = {
+        "name": "spin",
+        "entry": "kernel.py:spin",
+        "inputs": "harness.py:make_inputs",
+        "cases": [{"cycles": cycles}],
+    }
+    (folder / "ako.yaml").write_text(yaml.safe_dump(settings))
+    (folder / "harness.py").write_text(SPIN_HARNESS)
+    (folder / "solution").mkdir(exist_ok=True)
+    source = (folder / "input" / "kernel.py").read_text()
+    (folder / "solution" / "kernel.py").write_text(source.replace("STRETCH = 1.0", f"STRETCH = {stretch}"))
+    return folder
+
+
+def calibrated_spin(folder: Path, cycles: int) -> Path:
+    """A launch costs time besides its spin, so a run at twice the spin tells how much more of it makes 3%."""
+    double = bench(stretched_spin(folder, cycles, 2.0))
+    return stretched_spin(folder, cycles, 1 + 0.03 * double.baseline_us / (double.solution_us - double.baseline_us))
+
+
+def peer(folder: Path, name: str, arguments: tuple, runs: int) -> list[float]:
+    before, after = (entry(folder / side / "kernel.py", name) for side in ("input", "solution"))
+    return [
+        do_bench(lambda: before(*arguments), 5, 25) / do_bench(lambda: after(*arguments), 5, 25) for _ in range(runs)
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=200, help="of a kernel against itself; the spin gets half as many")
+    parser.add_argument("--jobs", type=int, default=6, help="workers that start at once; they time one at a time")
+    options = parser.parse_args()
+    each = options.runs // len(SHAPES)
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
+        same = [same_kernel(Path(scratch, f"same{i}"), *shape) for i, shape in enumerate(SHAPES)]
+        spins = list(pool.map(calibrated_spin, [Path(scratch, f"spin{n}") for n in CYCLES], CYCLES))
+        for title, folders, runs in (("itself", same, each), ("3% more", spins, max(1, each // 2))):
+            results = list(pool.map(bench, folders * runs))
+            for index in range(len(folders)):
+                own = results[index :: len(folders)]
+                verdicts = {v: sum(r.verdict == v for r in own) for v in ("faster", "slower", "same", "unclear")}
+                holding = sum(r.interval[0] <= 1 <= r.interval[1] for r in own)
+                mean = sum(r.speedup for r in own) / len(own)
+                print(f"{title}, {own[0].baseline_us:.1f} µs: {verdicts}, mean {mean:.4f}, 1.0 in {holding} intervals")
+            called = sum(r.verdict in (("faster", "slower") if folders is same else ("slower",)) for r in results)
+            holding = sum(r.interval[0] <= 1 <= r.interval[1] for r in results)
+            print(f"ako, {title}: {called} of {len(results)} called different; 1.0 in {holding} intervals", flush=True)
+        like = {"device": "cuda", "dtype": torch.bfloat16}
+        tensors = ((torch.randn(*shape, **like), torch.randn(shape[1], **like)) for shape in SHAPES)
+        ratios = [
+            r for folder, args in zip(same, tensors, strict=True) for r in peer(folder, "rmsnorm", args, each // 2)
+        ]
+        print(f"do_bench, itself: {sum(abs(r - 1) > 0.01 for r in ratios)} of {len(ratios)} differ by over 1%")
+        x = torch.randn(2**17, device="cuda")
+        ratios = [r for folder, n in zip(spins, CYCLES, strict=True) for r in peer(folder, "spin", (x, n), each // 2)]
+        print(f"do_bench, 3% more: {sum(r < 0.99 for r in ratios)} of {len(ratios)} slower by over 1%")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,41 @@
+#!/bin/sh
+# Make DIR/sglang, a git repository of SGLang 0.5.12's Python sources, with DIR/canonical.git as its upstream.
+# Usage: fetch.sh DIR [WHEEL]    Without WHEEL, pip downloads it (8 MB).
+set -eu
+dir=${1:?usage: fetch.sh DIR [WHEEL]}
+if [ -e "$dir/sglang" ]; then
+    echo "$dir/sglang exists already. Name another folder." >&2
+    exit 2
+fi
+mkdir -p "$dir"
+if [ $# -lt 2 ]; then
+    python3 -m pip download --quiet --no-deps --only-binary :all: --dest "$dir" sglang==0.5.12
+    set -- "$dir" "$dir"/sglang-0.5.12-*.whl
+fi
+python3 -m zipfile -e "$2" "$dir/sglang/python"
+cd "$dir/sglang"
+rm -r python/*.dist-info
+
+# Importing these three packages pulls in the whole serving stack, which the kernels do not need.
+echo '"""A stand-in."""' | tee python/sglang/__init__.py > python/sglang/multimodal_gen/__init__.py
+cat > python/sglang/multimodal_gen/runtime/platforms/__init__.py <<'PYTHON'
+"""A stand-in that answers is_cuda(), is_cpu() and their siblings."""
+
+import torch
+
+
+class _Platform:
+    def __getattr__(self, question):
+        return lambda: question == ("is_cuda" if torch.cuda.is_available() else "is_cpu")
+
+
+current_platform = _Platform()
+PYTHON
+
+echo __pycache__/ > .gitignore
+git init --quiet --initial-branch=main
+git add --all
+git -c user.name=ako -c user.email=ako@localhost commit --quiet --message "SGLang 0.5.12"
+git clone --quiet --bare . ../canonical.git
+git remote add upstream "$(cd ../canonical.git && pwd)"
+echo "Made $dir/sglang."

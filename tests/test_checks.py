@@ -1,0 +1,81 @@
+"""The comparison, on results that the corpus does not have."""
+
+import pytest
+from world import ako, plain_task
+
+HARNESS = """
+import torch
+
+def make_inputs(device, rows, dtype):
+    return torch.randn(rows, 512, dtype=dtype), torch.randint(rows, (rows,)) if rows else torch.zeros(0).long()
+"""
+
+
+def judged(baseline, solution, reference=None, dtype="float32", **settings):
+    def function(name, body):
+        return f"import torch\n\ndef {name}(x, index):\n    return {body}\n"
+
+    if reference:
+        settings["reference"] = "harness.py:reference"
+    harness = HARNESS + function("reference", reference)
+    settings = {"cases": [{"rows": 16, "dtype": dtype}], "vary": ["rows"], **settings}
+    task = plain_task("t", function("double", baseline), function("double", solution), harness, **settings)
+    result = ako("bench", task, "--json", status=None).json
+    return result["failure"] and result["failure"]["check"]
+
+
+@pytest.mark.parametrize(
+    ("baseline", "solution", "check"),
+    [
+        ("x[index]", "x.index_select(0, index)", None),
+        ("x[index]", "x[index.sort().values]", "tolerance"),
+        ("x + 1", "(x + 1)[None]", "shape"),
+        ("x + 1", "(x + 1).to('meta')", "device"),
+        ("x + 1", "(x + 1).as_subclass(type('Lazy', (torch.Tensor,), {}))", "type"),
+        ("{'a': [x + 1, len(x)]}", "{'a': [1 + x, x.shape[0]]}", None),
+        ("{'a': [x + 1, len(x)]}", "{'a': [x + 1, 16]}", "value"),
+        ("{'a': [x + 1, x * 2]}", "{'a': [x + 1, x * 2.01]}", "tolerance"),
+        ("index + 2**60", "index + 2**60 + 1", "tolerance"),
+        ("x > 0", "x >= 0", "tolerance"),
+        ("x.log()", "x.log().nan_to_num()", "tolerance"),
+        ("x.masked_fill(x < 0, -torch.inf)", "x.masked_fill(x < 0, -3e38)", "tolerance"),
+        ("x.masked_fill(x < 0, -torch.inf)", "torch.where(x < 0, -torch.inf, x)", None),
+        ("x * 1e-9", "x * 0", "accuracy"),
+        ("x.sum()", "x.sum(0).flip(0).sum()", None),
+        ("torch.fft.rfft(x) if len(x) else x + 0", "torch.fft.fft(x)[:, :257] if len(x) else x + 0", None),
+    ],
+)
+def test_against_the_baseline(baseline, solution, check):
+    assert judged(baseline, solution) == check
+
+
+def test_exact_means_every_bit():
+    assert judged("x / 3", "x * (1 / 3)") is None
+    assert judged("x / 3", "x * (1 / 3)", tolerance="exact") == "exact"
+
+
+def test_a_tasks_own_tolerance_holds():
+    assert judged("x / 3", "x * (1 / 3)", tolerance={"float32": {"rtol": 1e-9, "atol": 0}}) == "tolerance"
+    loose = {"rtol": 1e-2, "atol": 1e-2}
+    assert judged("x.sin()", "x.sin().half().float()", tolerance=loose) == "accuracy"
+    assert judged("x.sin()", "x.sin() * 1.0005", tolerance=loose | {"relative": 1e-3}) is None
+
+
+def test_without_a_reference_a_more_accurate_solution_passes():
+    sloppy = "sum((x[:, i::32] for i in range(32)), 0) / 64"
+    assert judged(sloppy, "(x.float().unflatten(1, (16, 32)).sum(2) / 64).to(x.dtype)", dtype="bfloat16") is None
+
+
+def test_a_steady_offset_is_a_bias():
+    exact = "(x.float() * 1.3).to(x.dtype)"
+    assert judged(exact, "(x.float() * 1.3 + x.float().abs() * 0.002).to(x.dtype)", exact, "bfloat16") == "bias"
+
+
+def test_fixed_arguments_keep_their_values():
+    assert judged("x.clamp(-50, 50)", "x.clone()") == "tolerance"
+    assert judged("x.clamp(-50, 50)", "x.clone()", fixed=["x"]) is None
+
+
+def test_results_that_move_within_rounding_get_a_warning():
+    body = "def double(x):\n    return x * (2 + 2.4e-7 * __import__('secrets').randbelow(4))\n"
+    assert "moves from run to run" in ako("bench", plain_task("t", solution=body)).out

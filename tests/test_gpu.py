@@ -1,0 +1,85 @@
+from pathlib import Path
+
+import pytest
+from solutions import solutions
+from world import HARNESS, ako, configure, edit, plain_task
+
+pytestmark = pytest.mark.gpu
+
+
+def from_corpus(name):
+    return next(solution for solution in solutions() if str(solution) == name).task(Path("t"))
+
+
+@pytest.mark.parametrize("fusion", [[], ["--fusion"]], ids=["kernel", "fusion"])
+def test_the_demo_passes_every_gate(fusion):
+    result = ako("demo", *fusion, "--json")
+    assert result.json["verdict"] == "faster" and set(result.gates.values()) == {"passed"}
+    assert len(list(Path("ako-demo/task/.ako/profiles").glob("*.ncu-rep"))) == 2
+    report = Path("ako-demo/task/REPORT.md").read_text()
+    assert "duration under ncu" in report
+    print(report)
+
+
+def test_a_case_has_its_kernels_rates_and_launch_cost():
+    case = ako("bench", from_corpus("gemm is PyTorch's own"), "--json").json["cases"][0]
+    assert case["method"] == "graph" and case["kernels"]["baseline"] == ["_kernel"] != case["kernels"]["solution"]
+    assert case["tflops"] == pytest.approx(2 * 64 * 96 * 2048 / case["solution_us"] / 1e6)
+    assert 0 < case["of_peak"] < 1 and case["launch_us"].keys() == {"baseline", "solution"}
+
+
+def test_in_place_kernels_with_several_launches_are_timed():
+    case = ako("bench", from_corpus("add_norm takes several launches"), "--json").json["cases"][0]
+    assert case["method"] == "graph" and len(case["kernels"]["solution"]) > 2
+
+
+def test_a_call_that_cannot_be_captured_is_timed_another_way():
+    result = ako("bench", from_corpus("rmsnorm reads a value back"), "--json").json
+    assert [case["method"] for case in result["cases"]] == ["cupti", "cupti"]
+    assert any("cannot be captured" in note for note in result["notes"])
+
+
+def test_only_the_sanitizer_sees_a_stray_read():
+    task = from_corpus("rmsnorm loads without a mask")
+    configure(task, vary=None)
+    ako("bench", task)
+    result = ako("bench", task, "--full", "--json", status=1).json
+    assert result["failure"]["check"] == "sanitizer" and "Invalid __global__ read" in result["failure"]["message"]
+
+
+def test_a_fault_of_the_gpu_is_blamed_on_the_right_side():
+    task = from_corpus("rmsnorm divides by the root")
+    edit(task / "input/kernel.py", "x.stride(1), hidden", "x.stride(1) if x.stride(1) == 1 else 2**40, hidden")
+    result = ako("bench", task, "--json").json
+    assert [finding["input"].partition(", ")[2] for finding in result["findings"]] == ["a transposed view (x)"]
+    edit(task / "solution/kernel.py", "x.stride(0),", "2**40,")
+    assert "illegal memory access" in ako("bench", task, status=1).text
+
+
+def test_a_time_below_the_physical_floor_is_refused():
+    harness = HARNESS.replace("rows, 8", "rows, 4096")
+    baseline, solution = (
+        f"def double(x):\n    return x[:1, :1].mul(2).expand_as(x){end}\n" for end in (".contiguous()", "")
+    )
+    task = plain_task("t", baseline, solution, harness, cases=[{"rows": 8192}])
+    assert ako("bench", task, "--json", status=1).json["failure"]["check"] == "physical floor"
+
+
+def test_a_gain_from_overlap_alone_gets_a_warning():
+    task = from_corpus("rmsnorm divides by the root")
+    source = (task / "input/kernel.py").read_text().replace("BLOCK=triton", "launch_pdl=True, BLOCK=triton")
+    overlap = "    tl.extra.cuda.gdc_launch_dependents()\n    tl.extra.cuda.gdc_wait()\n    row = "
+    (task / "solution/kernel.py").write_text(source.replace("    row = ", overlap))
+    assert "launches overlapping" in ako("bench", task).out
+
+
+def test_a_compiled_solution_is_checked_and_timed():
+    solution = "import torch\n\n@torch.compile\ndef double(x):\n    return torch.empty_like(x).copy_(x + x)\n"
+    result = ako("bench", plain_task("t", solution=solution), "--json").json
+    assert result["cases"][0]["kernels"]["solution"][0].startswith("triton_")
+
+
+def test_profile_tells_the_targets_own_error_first():
+    assert "signal 11" in ako("profile", from_corpus("rmsnorm segfaults"), status=1).err.replace(
+        "status 11", "signal 11"
+    )
