@@ -19,7 +19,7 @@ from ako import task
 from ako.records.bench import CaseResult
 from ako.stages.verdict import judge
 
-SHAPES = [(38, 4096), (1240, 1536), (4608, 3072), (8308, 6144), (28000, 5120)]
+SHAPES = [(38, 1024), (1240, 1536), (4608, 3072), (8308, 6144), (28000, 5120)]
 CYCLES = [2_000, 8_000, 40_000, 130_000, 390_000]
 SPIN_HARNESS = (
     "import torch\n\n\ndef make_inputs(device, cycles):\n    return torch.randn(2**17, device=device), cycles\n"

@@ -1,6 +1,7 @@
 """The command line, and the one place where errors become messages and exit statuses."""
 
 import errno
+import gc
 import os
 import signal
 import sys
@@ -68,6 +69,7 @@ def _explain(error: BaseException, terminal: Terminal) -> int:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # imports make many objects and no garbage
     words = sys.argv[1:]
     names = [function.__name__ for functions in _COMMANDS.values() for function in functions]
     options = words[: words.index("--")] if "--" in words else words
@@ -84,4 +86,5 @@ def main() -> None:
         status = result or 0 if result is None or isinstance(result, int) else terminal.finish(result)
     except (Exception, KeyboardInterrupt) as error:
         status = _explain(error, terminal)
+    gc.freeze()  # nor is there any to collect on the way out
     sys.exit(status)

@@ -47,14 +47,6 @@ def _events(connection: socket.socket, token: str, timeout: float, output: IO[by
             if not isinstance(event, dict) or not (event.get("token") == token or event.get("event") == "exit"):
                 event = {"event": "forged"}
             deadline = float("inf") if event["event"] == "waiting" else time.monotonic() + timeout
-            if os.environ.get("AKO_DEBUG"):
-                print(
-                    f"{time.time() % 100:.3f}",
-                    event["event"],
-                    event.get("side", ""),
-                    event.get("text", ""),
-                    file=__import__("sys").stderr,
-                )
             yield event
 
 

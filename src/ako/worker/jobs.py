@@ -36,8 +36,7 @@ def _bench(subject: Subject) -> None:
             channel.note(f"{own_probe(case).name} was not timed: {cause}.")
     _send_trace(subject)
     if job.depth == "full" and judge.passed:
-        with subject.turn(alone=False):
-            dynamo.warn_of_break(subject, subject.inputs(own_probe(judge.passed[0])))
+        dynamo.warn_of_break(subject, own_probe(judge.passed[0]))
 
 
 def _imports(subject: Subject) -> None:

@@ -11,11 +11,12 @@ import signal
 import time
 import warnings
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import torch
 import triton
+from torch.overrides import TorchFunctionMode
 from triton.runtime.cache import get_cache_manager
 
 from ako.records.job import Probe
@@ -27,15 +28,35 @@ from ako.worker.subject import Subject
 _FEWEST_CORES = 4
 
 
-def _leave_the_gpu(subject: Subject, target: Any) -> None:
+class _AsIfOnGpu(TorchFunctionMode):
+    """Tensors are made on the CPU and say that they are on the GPU. Random ones are left unset, to save time."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, asked = dict(kwargs or {}), getattr(getattr(func, "__self__", None), "__name__", None)
+        if asked in ("device", "is_cuda"):
+            return torch.device("cuda", 0) if asked == "device" else True
+        if func is torch.Tensor.cuda:
+            return args[0]
+        if func is torch.Tensor.to:
+            args = ["cpu" if isinstance(arg, torch.device | str) else arg for arg in args]
+        if "device" in kwargs:
+            kwargs["device"] = "cpu"
+        if func in (torch.randn, torch.rand):
+            func = torch.empty
+            kwargs.pop("generator", None)
+        return func(*args, **kwargs)
+
+
+def _leave_the_gpu(subject: Subject, target: Any, properties: Any) -> None:
+    """A forked process cannot use CUDA, so what wrappers ask of it is answered from memory."""
     compiler.pretend(target)
     torch.set_num_threads(1)
     subject.channel.mute()
-    subject.device = torch.device("cpu")
-    torch.randn, torch.rand = torch.empty, torch.empty  # type: ignore[assignment]
-    torch.Tensor.is_cuda = property(lambda _: True)  # type: ignore[assignment]
-    torch.cuda.manual_seed = lambda *_: None  # type: ignore[assignment]
+    answers = {"get_device_properties": properties, "current_device": 0, "is_available": True, "device": nullcontext()}
+    for name, answer in (answers | {"manual_seed": None, "_lazy_init": None}).items():
+        setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
     twists.with_values = lambda arguments, fixed: []  # values change no specialisation
+    _AsIfOnGpu().__enter__()  # type: ignore[no-untyped-call]
 
 
 class _Forking(triton.AsyncCompileMode):  # type: ignore[misc]
@@ -87,12 +108,13 @@ class Scout:
             return
         driver = triton.runtime.driver.active
         target, launcher = driver.get_current_target(), driver.launcher_cls
+        properties = torch.cuda.get_device_properties(0)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # CUDA has threads, and the copy keeps away from it
             self._pid = os.fork()
             if not self._pid:
                 try:
-                    _leave_the_gpu(subject, target)
+                    _leave_the_gpu(subject, target, properties)
                     _compile(subject, probes(), launcher)
                 finally:
                     os._exit(0)

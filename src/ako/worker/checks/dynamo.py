@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from ako.records.job import Probe
 from ako.worker import faults
 from ako.worker.arguments import Arguments
 from ako.worker.loading.sides import Side
@@ -37,7 +38,9 @@ def _break(side: Side, arguments: Arguments) -> str | None:
     return None
 
 
-def warn_of_break(subject: Subject, arguments: Arguments) -> None:
+def warn_of_break(subject: Subject, probe: Probe) -> None:
+    with subject.turn(alone=False):
+        arguments = subject.inputs(probe)
     subject.channel.doing("extra", "tracing with torch.compile")
     if (reason := _break(subject.solution, arguments)) and not _break(subject.baseline, arguments):
         subject.channel.warn(

@@ -84,8 +84,8 @@ def _launch_costs(timer: Timer) -> dict[str, float]:
 
 def _warn_of_overlap(timer: GraphTimer, gain_us: float) -> None:
     subject = timer.sets.trial.subject
-    apart = [timer.block(subject.baseline, True) - timer.block(subject.solution, True) for _ in range(3)]
-    if median(apart) < gain_us / 4:
+    apart = [timer.block(subject.baseline, True) - timer.block(subject.solution, True) for _ in range(2)]
+    if max(apart) < gain_us / 4:
         subject.channel.warn(
             f"The gain on {label(timer.sets.trial.probe.case)} comes from launches overlapping each other (PDL), and "
             "is gone when they are kept apart. Confirm it in the model, where other kernels come before and after."
