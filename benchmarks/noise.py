@@ -7,6 +7,7 @@ import argparse
 import importlib.util
 import shutil
 import tempfile
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -86,35 +87,38 @@ def peer(folder: Path, name: str, arguments: tuple, runs: int) -> list[float]:
     ]
 
 
+def series(title: str, pool: ThreadPoolExecutor, folders: list[Path], runs: int) -> None:
+    results = list(pool.map(bench, folders * runs))
+    for index in range(len(folders)):
+        own = results[index :: len(folders)]
+        mean = sum(result.speedup for result in own) / len(own)
+        print(f"  {own[0].baseline_us:.1f} µs: {dict(Counter(result.verdict for result in own))}, mean {mean:.4f}")
+    holding = sum(result.interval[0] <= 1 <= result.interval[1] for result in results)
+    verdicts = dict(Counter(result.verdict for result in results))
+    print(f"ako, {title}: {verdicts}; 1.0 in {holding} of {len(results)} intervals", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=200, help="of a kernel against itself; the spin gets half as many")
     parser.add_argument("--jobs", type=int, default=6, help="workers that start at once; they time one at a time")
     options = parser.parse_args()
-    each = options.runs // len(SHAPES)
+    each = max(2, options.runs // len(SHAPES))
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
-        same = [same_kernel(Path(scratch, f"same{i}"), *shape) for i, shape in enumerate(SHAPES)]
         spins = list(pool.map(calibrated_spin, [Path(scratch, f"spin{n}") for n in CYCLES], CYCLES))
-        for title, folders, runs in (("itself", same, each), ("3% more", spins, max(1, each // 2))):
-            results = list(pool.map(bench, folders * runs))
-            for index in range(len(folders)):
-                own = results[index :: len(folders)]
-                verdicts = {v: sum(r.verdict == v for r in own) for v in ("faster", "slower", "same", "unclear")}
-                holding = sum(r.interval[0] <= 1 <= r.interval[1] for r in own)
-                mean = sum(r.speedup for r in own) / len(own)
-                print(f"{title}, {own[0].baseline_us:.1f} µs: {verdicts}, mean {mean:.4f}, 1.0 in {holding} intervals")
-            called = sum(r.verdict in (("faster", "slower") if folders is same else ("slower",)) for r in results)
-            holding = sum(r.interval[0] <= 1 <= r.interval[1] for r in results)
-            print(f"ako, {title}: {called} of {len(results)} called different; 1.0 in {holding} intervals", flush=True)
-        like = {"device": "cuda", "dtype": torch.bfloat16}
-        tensors = ((torch.randn(*shape, **like), torch.randn(shape[1], **like)) for shape in SHAPES)
-        ratios = [
-            r for folder, args in zip(same, tensors, strict=True) for r in peer(folder, "rmsnorm", args, each // 2)
-        ]
-        print(f"do_bench, itself: {sum(abs(r - 1) > 0.01 for r in ratios)} of {len(ratios)} differ by over 1%")
+        series("3% more", pool, spins, each // 2)
         x = torch.randn(2**17, device="cuda")
         ratios = [r for folder, n in zip(spins, CYCLES, strict=True) for r in peer(folder, "spin", (x, n), each // 2)]
-        print(f"do_bench, 3% more: {sum(r < 0.99 for r in ratios)} of {len(ratios)} slower by over 1%")
+        print(f"do_bench, 3% more: {sum(r < 0.99 for r in ratios)} of {len(ratios)} slower by over 1%", flush=True)
+
+        same, ratios = [same_kernel(Path(scratch, f"same{i}"), *shape) for i, shape in enumerate(SHAPES)], []
+        for folder, shape in zip(same, SHAPES, strict=True):
+            x = torch.randn(shape, device="cuda", dtype=torch.bfloat16)
+            ratios += peer(folder, "rmsnorm", (x, x[0].clone()), each)
+        print(
+            f"do_bench, itself: {sum(abs(r - 1) > 0.01 for r in ratios)} of {len(ratios)} differ by over 1%", flush=True
+        )
+        series("itself", pool, same, each)
 
 
 if __name__ == "__main__":

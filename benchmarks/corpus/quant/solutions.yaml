@@ -7,7 +7,7 @@ right:
     replace: {"tl.max(tl.abs(x))": "tl.maximum(tl.max(x), -tl.min(x))"}
 wrong:
   rounds toward zero:
-    replace: {"to(tl.float8e4nv)": 'to(tl.float8e4nv, fp_downcast_rounding="rtz")'}
+    replace: {"(x / scale)": "((x / scale).to(tl.int32, bitcast=True) >> 20 << 20).to(tl.float32, bitcast=True)"}
   rounds through bfloat16:
     replace: {"(x / scale)": "(x / scale).to(tl.bfloat16)"}
   has no floor under its scale:

@@ -1,5 +1,7 @@
 """Whether a call fits into one torch.compile graph."""
 
+import logging
+import warnings
 from typing import Any
 
 import torch
@@ -42,6 +44,8 @@ def warn_of_break(subject: Subject, probe: Probe) -> None:
     with subject.turn(alone=False):
         arguments = subject.inputs(probe)
     subject.channel.doing("extra", "tracing with torch.compile")
+    logging.disable(logging.WARNING)  # this is the worker's last step, and the tracer's remarks are not the kernel's
+    warnings.simplefilter("ignore")
     if (reason := _break(subject.solution, arguments)) and not _break(subject.baseline, arguments):
         subject.channel.warn(
             f"The solution breaks a torch.compile graph, and the baseline does not: {reason}. "
