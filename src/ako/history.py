@@ -34,7 +34,8 @@ class History:
 
     def folder(self, name: str) -> Path:
         if not (self.path / "format").exists():
-            files.write_tree(self.path, {".gitignore": b"*\n", "format": f"{FORMAT}\n".encode()})
+            files.write(self.path / ".gitignore", b"*\n")  # another command may be writing the same two
+            files.write(self.path / "format", f"{FORMAT}\n".encode())
         (self.path / name).mkdir(parents=True, exist_ok=True)
         return self.path / name
 
