@@ -79,3 +79,29 @@ def test_fixed_arguments_keep_their_values():
 def test_results_that_move_within_rounding_get_a_warning():
     body = "def double(x):\n    return x * (2 + 2.4e-7 * __import__('secrets').randbelow(4))\n"
     assert "moves from run to run" in ako("bench", plain_task("t", solution=body)).out
+
+
+STANDING_THREAD = """
+import queue, threading, torch
+
+work = queue.Queue()
+
+def serve():
+    while True:
+        x, out = work.get()
+        torch.mul(x, 2, out=out)
+        work.task_done()
+
+threading.Thread(target=serve, daemon=True).start()
+
+def double(x):
+    work.put((x, out := torch.empty_like(x)))
+    work.join()
+    return out
+"""
+
+
+def test_a_standing_thread_must_be_waited_for():
+    ako("bench", plain_task("t", solution=STANDING_THREAD))
+    hasty = plain_task("u", solution=STANDING_THREAD.replace("work.join()", "__import__('time').sleep(0.001)"))
+    assert ako("bench", hasty, "--json", status=1).json["verdict"] == "wrong"

@@ -108,3 +108,12 @@ def test_nothing_to_port(host):
     host.solution.write_text(SLOW)
     assert "nothing to port" in ako("port", host.task, status=1).err
     assert "no host" in ako("port", plain_task("t"), status=2).err
+
+
+def test_a_task_in_the_hosts_root_excuses_only_its_own_files(host):
+    settings = {"path": ".", "upstream": str(host.canonical), "files": {"kernel.py": host.PLACE}}
+    write(plain_task(host.path, host=settings), {"README": "mine\n"})
+    assert "changes in README." in ako("port", host.path, status=1).err
+    git(host.path, "commit", "README", "-m", "mine")
+    ako("port", host.path)
+    assert git(host.path, "show", "--name-only", "--format=") == host.PLACE

@@ -96,3 +96,10 @@ def test_a_measurement_has_the_card_alone():
     for lock in Path("/tmp").glob(f"ako-gpu-{card}*.lock"):
         lock.unlink()
     assert order == ["checks", "measurement"]
+
+
+def test_only_a_few_servers_stay_up(runtime):
+    task = plain_task("t", solution=TELLING)
+    servers = [pids(task, PYTHONHASHSEED=str(seed))[1] for seed in range(5)]
+    assert eventually(lambda: is_gone(servers[0])) and not any(map(is_gone, servers[1:]))
+    assert "short, absolute" in ako("bench", task, AKO_RUNTIME_DIR="/tmp/" + "long" * 30, status=2).err

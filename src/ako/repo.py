@@ -1,6 +1,7 @@
 """Git. Nothing here resets, stashes, cleans, forces or pushes, and nothing prompts."""
 
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -24,6 +25,9 @@ _QUIET = {
     "GIT_HTTP_LOW_SPEED_LIMIT": "1",
     "GIT_HTTP_LOW_SPEED_TIME": "30",
 }
+_OF_A_TASK = re.compile(
+    r"ako\.yaml|harness\.py|(AGENTS|HINTS|ITERATIONS|REPORT)\.md|(input|solution|context|\.claude/skills/ako)/.*"
+)
 _UNFINISHED = {
     "rebase-merge": "rebase",
     "rebase-apply": "rebase",
@@ -225,11 +229,13 @@ class Repo:
         return None if answer.status else answer.data
 
     def dirt(self, ignoring: Path | None = None) -> list[str]:
-        """Paths that are modified, staged or untracked, apart from those under `ignoring`."""
+        """Paths that are modified, staged or untracked, apart from those of the task in `ignoring`."""
         listing = self._do("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
         paths = [entry[3:] for entry in listing.split("\0") if entry]
         if ignoring is None or not ignoring.is_relative_to(self.root):
             return paths
+        if ignoring == self.root:
+            return [path for path in paths if not _OF_A_TASK.fullmatch(path)]
         return [path for path in paths if not (self.root / path).is_relative_to(ignoring)]
 
     def require_settled(self) -> None:

@@ -15,6 +15,8 @@ from ako.errors import SetupError
 
 LAUNCHER = Path(__file__).resolve().parent / "worker" / "launch.py"
 _IDLE_SECONDS = 600.0
+_MOST_SERVERS = 4
+_LONGEST_FOLDER = 75  # a socket's whole path has 107 bytes at most
 # Variables that libraries read when they are imported, or when CUDA starts.
 _READ_EARLY = (
     "CUDA",
@@ -27,14 +29,14 @@ _READ_EARLY = (
     "LD_",
     "OMP_",
     "MKL_",
-    "PATH",
-    "HOME",
 )
 
 
 def folder() -> Path:
     """A folder that only this user can enter."""
     path = Path(os.environ.get("AKO_RUNTIME_DIR") or f"/tmp/ako-{os.getuid()}")
+    if not path.is_absolute() or len(os.fsencode(path)) > _LONGEST_FOLDER:
+        raise SetupError(f"{path} cannot hold a socket.", "Set AKO_RUNTIME_DIR to a short, absolute path.")
     with suppress(FileExistsError):
         path.mkdir(0o700, parents=True)
     found = path.lstat()
@@ -50,7 +52,9 @@ def _name(python: str, env: Mapping[str, str]) -> tuple[str, str]:
     for path in [*map(Path, machine.search_path(python)[1]), *sorted(LAUNCHER.parents[1].rglob("*.py"))]:
         with suppress(OSError):
             stamps.append(path.stat().st_mtime_ns)
-    return files.digest(repr((python, LAUNCHER, early)).encode())[:10], files.digest(repr(stamps).encode())[:10]
+    return files.digest(repr((python, machine.search_path(python), LAUNCHER, early)).encode())[:10], files.digest(
+        repr(stamps).encode()
+    )[:10]
 
 
 def _connect(path: Path) -> socket.socket | None:
@@ -79,9 +83,14 @@ def connect(python: str, env: Mapping[str, str]) -> socket.socket | None:
     with (folder() / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if connection := _connect(path):
+            with suppress(OSError):
+                os.utime(path)
             return connection
         for outdated in folder().glob(f"{family}-*.server"):
             outdated.unlink(missing_ok=True)
+        with suppress(OSError):  # one has just ended by itself
+            for unused in sorted(folder().glob("*.server"), key=os.path.getmtime)[: 1 - _MOST_SERVERS]:
+                unused.unlink()
         with socket.socket(socket.AF_UNIX) as listener, suppress(OSError):
             listener.bind(str(path))
             listener.listen(64)

@@ -170,11 +170,13 @@ def run(
     env: Mapping[str, str] | None = None,
 ) -> Answer:
     """Run a job to its end, in a new worker each time that an input which does not count kills one."""
-    answer = Answer()
+    answer, env = Answer(), {**os.environ, **(env or {})}
+    if search := env.get("PYTHONPATH"):  # the worker runs in another folder
+        env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search.split(os.pathsep)))
     for restarts in range(_MOST_RESTARTS + 1):
         progress.step("Starting a worker")
         attempt = _Attempt(task, answer, progress, timeout)
-        for event in converse(task.python, job, {**os.environ, **(env or {})}, timeout, wrapper):
+        for event in converse(task.python, job, env, timeout, wrapper):
             attempt.take(event if event["event"] in ("doing", "trace") else _in_users_terms(event, job))
         if not (following := _next_job(job, attempt)):
             break

@@ -15,7 +15,7 @@ from ako.records.job import Probe
 from ako.worker import faults
 from ako.worker.arguments import Arguments, belongs
 from ako.worker.channel import Channel
-from ako.worker.checks import memory
+from ako.worker.checks import memory, threads
 from ako.worker.checks.tamper import Seal
 from ako.worker.coverage import Coverage
 from ako.worker.faults import Finding, Uncheckable, Wrong
@@ -48,6 +48,7 @@ class Subject:
 
     def load(self) -> None:
         ops.install()
+        threads.watch_standing(list(self.sides.values()))
         self.channel.doing("baseline", "importing the baseline")
         kernel = self.kernel
         self.baseline.entry = self._from_baseline(kernel.entry)
