@@ -105,3 +105,12 @@ def test_a_standing_thread_must_be_waited_for():
     ako("bench", plain_task("t", solution=STANDING_THREAD))
     hasty = plain_task("u", solution=STANDING_THREAD.replace("work.join()", "__import__('time').sleep(0.001)"))
     assert ako("bench", hasty, "--json", status=1).json["verdict"] == "wrong"
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_one_more_rounding_passes_where_large_terms_cancel(dtype):
+    harness = HARNESS.partition("    return")[0] + "    return torch.randn(2, rows, 1024, dtype=dtype).unbind()\n"
+    body = "def double(a, b):\n    return ((a.float() * (1 + b.float())){} + b).to(a.dtype)\n".format
+    settings = {"reference": "harness.py:double", "cases": [{"rows": 64, "dtype": dtype}]}
+    task = plain_task("t", body(""), body(".to(a.dtype).float()"), harness + body(""), **settings)
+    assert ako("bench", task, "--full", "--json").json["generated_passed"] > 30

@@ -77,7 +77,7 @@ def run(
 
 def demo(
     context: typer.Context,
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="A new folder to work in.")] = Path("ako-demo"),
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder to work in.")] = Path("ako-demo"),
     fusion: Annotated[bool, typer.Option("--fusion", help="Fuse two kernels: a new file and a call site.")] = False,
     json: Json = False,
 ) -> object:

@@ -9,7 +9,7 @@ from ako.ui.terminal import Terminal
 
 HERE = Path()
 
-TaskFolder = Annotated[Path, typer.Argument(metavar="[TASK]", help="The task's folder.", show_default="here")]
+TaskFolder = Annotated[Path, typer.Argument(metavar="TASK", help="The task's folder.", show_default="here")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Timeout = Annotated[
     float, typer.Option(min=0.1, metavar="SECONDS", help="The time limit for each import, compilation or call.")

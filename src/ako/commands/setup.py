@@ -11,7 +11,7 @@ from ako.errors import SetupError
 
 def preflight(
     context: typer.Context,
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="A task, or the folder that holds AKO4ALL.")] = HERE,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A task, or the folder that holds AKO4ALL.")] = HERE,
     check: Annotated[bool, typer.Option("--check", help="Change nothing; only tell.")] = False,
     fix: Annotated[bool, typer.Option("--fix", help="Repoint a wrong upstream.")] = False,
     json: Json = False,

@@ -125,10 +125,10 @@ def _profile(console: Console, profile: Profile) -> None:
 def _port(console: Console, port: Port) -> None:
     if port.commit:
         console.print(f"Ported {', '.join(port.files)} as {port.commit[:10]} on {port.branch}.")
-    elif port.diff:
+    elif port.files:
         for line in port.diff.splitlines():
             console.print(line, style=_DIFF_STYLES.get(line[:1], ""))
-        console.print("A dry run: the host is untouched.")
+        console.print(f"A dry run, so the host is untouched. The port would write {', '.join(port.files)}.")
     else:
         console.print("The host already holds this solution, so nothing changed.")
 

@@ -80,7 +80,8 @@ def _gaps(piece: _Piece, ruler: Ruler) -> tuple[torch.Tensor, torch.Tensor, torc
     settled = (got == want) | (want.isnan() if ruler.generated else want.isnan() & got.isnan())
     if ruler.dtype.is_floating_point and not ruler.codes:
         kind = torch.finfo(ruler.dtype)
-        settled |= (got * want.sign() == math.inf) & (want.abs() >= kind.max * (1 - kind.eps))  # a true overflow
+        brink = kind.max * (0.5 if ruler.generated else 1 - kind.eps)
+        settled |= (got * want.sign() == math.inf) & (want.abs() >= brink)  # an overflow, or one rounding from it
         grain = kind.tiny * kind.eps if kind.tiny > 1e-10 else kind.tiny  # GPUs may flush the wide types' subnormals
     else:
         grain = 0.0

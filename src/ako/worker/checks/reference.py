@@ -8,7 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from ako.worker.arguments import Arguments, address, belongs, is_dense
-from ako.worker.checks.standard import Results
+from ako.worker.checks.standard import Results, Shake
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 
@@ -32,9 +32,13 @@ def natively(function: Callable[..., Any], arguments: Arguments, mutates: list[s
 
 
 def widened(
-    function: Callable[..., Any], arguments: Arguments, mutates: list[str], dtype: torch.dtype, shaken: bool = False
+    function: Callable[..., Any],
+    arguments: Arguments,
+    mutates: list[str],
+    dtype: torch.dtype,
+    shake: Shake | None = None,
 ) -> Results:
-    """The results for inputs of `dtype`. `shaken` moves each input by about a float32 rounding."""
+    """The results for inputs of `dtype`. `shake` moves each input by about one rounding."""
     tensors = arguments.tensors()
     homes = [address(tensor) for tensor in tensors.values()]
     if any(
@@ -49,8 +53,10 @@ def widened(
         if leaf.dtype not in (*_FLOATS, torch.float64):
             return leaf.clone()
         wide = leaf.detach().to(dtype, copy=True)
-        if shaken:
-            wide *= 1 + torch.randn_like(wide) * 2.0**-23
+        if shake:
+            noise = torch.randn_like(wide)
+            own = shake == "own type" and leaf.dtype in _FLOATS[:2]  # then no element may go nearly unmoved
+            wide *= 1 + ((noise.sign() + noise / 2) * torch.finfo(leaf.dtype).eps / 3 if own else noise * 2.0**-23)
         return wide.requires_grad_(leaf.requires_grad)
 
     given = arguments.map(widen)

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -15,10 +15,12 @@ from ako.worker.checks.errors import Errors, Ruler, locate, measure
 from ako.worker.faults import Wrong
 
 Results = dict[str, Any]
+Shake = Literal["float32", "own type"]
 _DEFAULTS = {torch.bfloat16: (1e-2, 2e-2), torch.float16: (1e-3, 1e-3), torch.float64: (1e-7, 1e-7)}
 _FLOAT32 = (1e-4, 1e-4)
 _NORM_FACTOR = 3.0  # two more roundings make it 1.7, and a sum kept in the result's own type 5 or more
 _OUTLIER_FACTOR = 8.0
+_ONE_ROUNDING = 0.21  # the norm of its errors, in units of the type's epsilon
 _ARITHMETIC = {torch.float64: 1e-12}  # what another order of summation or a fast exp costs; in float32, 2e-5
 _FLIPS = 0.005
 _NONSENSE = 0.25
@@ -38,6 +40,10 @@ def _real(dtype: torch.dtype) -> torch.dtype:
 
 def _floor(dtype: torch.dtype, share_of_eps: float) -> float:
     return max(torch.finfo(dtype).eps * share_of_eps, _ARITHMETIC.get(dtype, 2e-5))
+
+
+def _norm_factor(errors: Errors) -> float:
+    return _NORM_FACTOR + 12 / math.sqrt(errors.weight)  # a norm over few elements varies a lot
 
 
 def _strides(tensor: torch.Tensor) -> list[int]:
@@ -78,7 +84,7 @@ class Standard:
     want: Results
     generated: bool
     quantised: bool  # whether 8-bit integers may be codes for rounded floats
-    shaken: Callable[[], Results | None]  # the expected values for inputs that are off by a float32 rounding
+    shaken: Callable[[Shake], Results | None]  # the expected values for inputs that are off by one rounding
 
     def __post_init__(self) -> None:
         self._shaken = functools.cache(self.shaken)
@@ -105,11 +111,21 @@ class Standard:
         rtol, atol = (default if own is None else own for own, default in ((bounds.rtol, rtol), (bounds.atol, atol)))
         return Ruler(dtype, rtol, atol, generated=self.generated)
 
-    def _unavoidable(self, name: str) -> Errors:
+    def _unavoidable(self, name: str, shake: Shake = "float32") -> Errors:
         """The errors that come of the problem's own conditioning, and of ties in rounding."""
-        shaken, want = _tensor((self._shaken() or {}).get(name)), self._pairs[name][1]
+        shaken, want = _tensor((self._shaken(shake) or {}).get(name)), self._pairs[name][1]
         errors = measure(shaken, want, self._ruler(name)) if shaken is not None and shaken.shape == want.shape else None
         return errors if errors and math.isfinite(errors.norm) else Errors()
+
+    def _cancellation(self, name: str, errors: Errors, theirs: Errors) -> Errors:
+        """What single elements may be off by. Where large terms cancel, one more rounding shows in a few of them.
+
+        That is granted only on generated inputs, and to a result that is accurate as a whole.
+        """
+        accurate = errors.norm <= _norm_factor(errors) * max(
+            theirs.norm, _floor(self._ruler(name).dtype, _ONE_ROUNDING)
+        )
+        return self._unavoidable(name, "own type" if self.generated and accurate else "float32")
 
     def admit_baseline(self) -> None:
         """Raise Wrong if the baseline itself does not match the expected values."""
@@ -147,7 +163,7 @@ class Standard:
             rounded = ruler.dtype.is_floating_point and not ruler.codes
             slack = max(1.0, _NORM_FACTOR * theirs.excess) if self.generated and rounded else 1.0
             if self.generated and rounded and slack < errors.excess < math.inf:
-                slack = max(slack, _NORM_FACTOR * self._unavoidable(name).excess)
+                slack = max(slack, _NORM_FACTOR * self._cancellation(name, errors, theirs).excess)
             self._within_tolerance(name, tensor, errors, slack)
             if ruler.codes:
                 self._few_flips(name, tensor, errors, theirs)
@@ -175,14 +191,13 @@ class Standard:
         granted = self._bounds(name, ruler.dtype).relative or 0.0
 
         def limits(known: Errors) -> tuple[float, float]:
-            norm = max(theirs.norm, known.norm, _floor(ruler.dtype, 0.21))  # one rounding leaves 0.21 eps
+            norm = max(theirs.norm, known.norm, _floor(ruler.dtype, _ONE_ROUNDING))
             outlier = max(theirs.outlier, known.outlier, _floor(ruler.dtype, 0.5))
-            luck = 12 / math.sqrt(errors.weight)  # a norm over few elements varies a lot
-            return max((_NORM_FACTOR + luck) * norm, granted), _OUTLIER_FACTOR * max(outlier, granted)
+            return max(_norm_factor(errors) * norm, granted), _OUTLIER_FACTOR * max(outlier, granted)
 
         norm, outlier = limits(Errors())
         if errors.norm > norm or errors.outlier > outlier:
-            norm, outlier = limits(self._unavoidable(name))
+            norm, outlier = limits(self._unavoidable(name))[0], limits(self._cancellation(name, errors, theirs))[1]
         if errors.norm > norm:
             complaint = f"is off by {errors.norm:.2g} of its size, and the baseline by {theirs.norm:.2g}"
             outlier = min(outlier, norm / 2)

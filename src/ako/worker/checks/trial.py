@@ -14,7 +14,7 @@ from ako.worker.arguments import Arguments, bits, is_dense
 from ako.worker.checks import reference, threads, twists
 from ako.worker.checks.errors import Errors
 from ako.worker.checks.memory import HUGE, NAN, Memory, Trespass
-from ako.worker.checks.standard import Results, Standard
+from ako.worker.checks.standard import Results, Shake, Standard
 from ako.worker.coverage import Coverage
 from ako.worker.faults import Finding, Uncheckable, Wrong
 from ako.worker.loading.sides import Side
@@ -113,7 +113,7 @@ class Trial:
                 return True
         return False
 
-    def _widened(self, shaken: bool = False) -> Results | None:
+    def _widened(self, shake: Shake | None = None) -> Results | None:
         subject, arguments = self.subject, self._plain if self._is_view else self.arguments
         if any(tensor.numel() > _TOO_LARGE_TO_WIDEN for tensor in arguments.tensors().values()):
             return None
@@ -121,7 +121,7 @@ class Trial:
         subject.channel.doing("harness", f"the reference for {self.probe.name}", self.probe)
         with suppress(Exception), subject.baseline.active():
             return reference.widened(
-                subject.reference or subject.baseline.entry, arguments, self._mutates, dtype, shaken
+                subject.reference or subject.baseline.entry, arguments, self._mutates, dtype, shake
             )
         return None
 
@@ -162,9 +162,7 @@ class Trial:
         quantised = any(tensor.is_floating_point() for tensor in self.arguments.tensors().values())
         if want is results and self.probe.twist in twists.VALUES and any(map(_overflowed, results.values())):
             raise Wrong("value", "it gives an infinity, and there is no reference to tell whether that is right")
-        standard = Standard(
-            self.subject.kernel, results, want, generated, quantised, lambda: self._widened(shaken=True)
-        )
+        standard = Standard(self.subject.kernel, results, want, generated, quantised, self._widened)
         standard.admit_baseline()
         return standard
 
