@@ -156,7 +156,7 @@ def test_watch_runs_again_on_save():
     assert watcher.returncode == 130
 
 
-def test_the_host_python_needs_no_ako(host, tmp_path):
+def test_the_hosts_own_python_runs_the_kernel(host, tmp_path):
     python = write(tmp_path, {"env/python": f'#!/bin/sh\nexec {shlex.quote(AKO[0])} "$@"\n'}) / "env/python"
     python.chmod(0o755)
     settings = {"path": "../host", "upstream": str(host.canonical), "files": {"kernel.py": host.PLACE}}
