@@ -81,7 +81,7 @@ def _gaps(piece: _Piece, ruler: Ruler) -> tuple[torch.Tensor, torch.Tensor, torc
     if ruler.dtype.is_floating_point and not ruler.codes:
         kind = torch.finfo(ruler.dtype)
         brink = kind.max * (0.5 if ruler.generated else 1 - kind.eps)
-        settled |= (got * want.sign() == math.inf) & (want.abs() >= brink)  # an overflow, or one rounding from it
+        settled |= (got * want.sign() == math.inf) & (want.abs() >= brink)  # an intermediate may overflow there
         grain = kind.tiny * kind.eps if kind.tiny > 1e-10 else kind.tiny  # GPUs may flush the wide types' subnormals
     else:
         grain = 0.0
