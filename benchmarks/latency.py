@@ -9,8 +9,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-import yaml
-from running import ako, evaluator
+from running import evaluator, rmsnorm_task
 
 CASE = {"rows": 1240, "hidden": 1536, "dtype": "bfloat16"}
 
@@ -21,10 +20,7 @@ def main() -> None:
     parser.add_argument("--edits", type=int, default=5)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch, "task")
-        ako("init", folder, "--template", "rmsnorm")
-        settings = yaml.safe_load((folder / "ako.yaml").read_text()) | {"cases": [CASE]}
-        (folder / "ako.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
+        folder = rmsnorm_task(Path(scratch, "task"), CASE)
         kernel = folder / "solution" / "kernel.py"
         source = kernel.read_text()
         tools = {

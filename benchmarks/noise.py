@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 import yaml
-from running import ako
+from running import rmsnorm_task
 from triton.testing import do_bench
 
 from ako import task
@@ -50,10 +50,7 @@ def entry(path: Path, name: str):
 
 
 def same_kernel(folder: Path, rows: int, hidden: int) -> Path:
-    ako("init", folder, "--template", "rmsnorm")
-    settings = yaml.safe_load((folder / "ako.yaml").read_text())
-    settings["cases"] = [{"rows": rows, "hidden": hidden, "dtype": "bfloat16"}]
-    (folder / "ako.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
+    rmsnorm_task(folder, {"rows": rows, "hidden": hidden, "dtype": "bfloat16"})
     shutil.copy(folder / "input" / "kernel.py", folder / "solution")
     return folder
 

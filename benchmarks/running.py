@@ -13,6 +13,14 @@ def ako(*words: object) -> dict:
     return json.loads(done.stdout)
 
 
+def rmsnorm_task(folder: Path, case: dict) -> Path:
+    """The rmsnorm template, with one case."""
+    ako("init", folder, "--template", "rmsnorm")
+    settings = yaml.safe_load((folder / "ako.yaml").read_text()) | {"cases": [case]}
+    (folder / "ako.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
+    return folder
+
+
 def as_problem(folder: Path, side: str, case: dict) -> Path:
     """A task's reference or solution, on one case, as a KernelBench problem. What it writes in place is returned."""
     settings = yaml.safe_load((folder / "ako.yaml").read_text())

@@ -48,13 +48,13 @@ def folder() -> Path:
 def _name(python: str, env: Mapping[str, str]) -> tuple[str, str]:
     """A hash of the environment that a server is for, and one of the code that it would import today."""
     early = sorted(item for item in env.items() if item[0].startswith(_READ_EARLY))
+    version, search = machine.search_path(python)
     stamps = []
-    for path in [*map(Path, machine.search_path(python)[1]), *sorted(LAUNCHER.parents[1].rglob("*.py"))]:
+    for path in [*map(Path, search), *sorted(LAUNCHER.parents[1].rglob("*.py"))]:
         with suppress(OSError):
             stamps.append(path.stat().st_mtime_ns)
-    return files.digest(repr((python, machine.search_path(python), LAUNCHER, early)).encode())[:10], files.digest(
-        repr(stamps).encode()
-    )[:10]
+    environment = python, version, search, LAUNCHER, early
+    return files.digest(repr(environment).encode())[:10], files.digest(repr(stamps).encode())[:10]
 
 
 def _connect(path: Path) -> socket.socket | None:

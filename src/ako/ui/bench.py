@@ -60,13 +60,8 @@ def _failure(console: Console, failure: Failure) -> None:
 def _remarks(console: Console, title: str, remarks: list[Remark]) -> None:
     if remarks:
         console.print(title, style="dim")
-        indented(
-            console,
-            "\n".join(
-                f"{remark.input}: {remark.reason.partition(_PARTICULARS)[0]}" for remark in remarks[:_REMARKS_SHOWN]
-            ),
-            "dim",
-        )
+    for remark in remarks[:_REMARKS_SHOWN]:
+        indented(console, f"{remark.input}: {remark.reason.partition(_PARTICULARS)[0]}", "dim")
     if len(remarks) > _REMARKS_SHOWN:
         indented(console, f"and {len(remarks) - _REMARKS_SHOWN} more, which --json lists", "dim")
 

@@ -71,14 +71,13 @@ class Judge:
         with subject.turn(alone=False):
             planned = plan.Plan(subject, self._samples)
             generated = planned.generated()
-        # While the scout is at work, check what needs nothing new compiled.
-        known = [p for p in generated if p.case == generated[0].case and p.twist and p.twist not in twists.VIEWS]
-        known = known if subject.on_gpu else []
-        yield from known
+        if subject.on_gpu:  # while the scout is at work, check what needs nothing new compiled
+            known = [p for p in generated if p.case == generated[0].case and p.twist and p.twist not in twists.VIEWS]
+            generated = [probe for probe in generated if probe not in known]
+            yield from known
         subject.channel.send("waiting", text="compiling for the other inputs")
         scout.wait(_SCOUT_SECONDS[depth])
         yield from grid
-        generated = [probe for probe in generated if probe not in known]
         spent = 0.0
         for index, probe in enumerate(generated):
             if depth == "quick" and spent > _QUICK_SECONDS[subject.device.type]:
