@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 from solutions import solutions
-from world import HARNESS, ako, configure, edit, plain_task
+from world import FAST, HARNESS, ako, configure, edit, plain_task
 
 pytestmark = pytest.mark.gpu
 
@@ -63,6 +63,15 @@ def test_a_time_below_the_physical_floor_is_refused():
     )
     task = plain_task("t", baseline, solution, harness, cases=[{"rows": 8192}])
     assert ako("bench", task, "--json", status=1).json["failure"]["check"] == "physical floor"
+
+
+def test_an_input_too_big_to_compare_is_skipped_and_the_others_run():
+    limit = "\ntorch.cuda.set_per_process_memory_fraction(1.5e9 / torch.cuda.mem_get_info()[1])\n"
+    solution = "def double(x):\n    return x * 2.0000002\n"  # not the same bits, so that it is measured in float64
+    cases = [{"rows": 2**22}, {"rows": 4}]
+    task = plain_task("t", FAST, solution, HARNESS + limit, cases=cases)
+    big, small = ako("bench", task, "--json").json["cases"]
+    assert big["skipped"] == "checking it does not fit the GPU's memory" and small["correct"]
 
 
 def test_a_gain_from_overlap_alone_gets_a_warning():

@@ -32,6 +32,10 @@ class Uncheckable(Exception):
     """This machine cannot run the input."""
 
 
+class NoRoom(Uncheckable):
+    """The GPU's memory ran out."""
+
+
 class ContextLost(Exception):
     """An input that does not count has faulted the GPU, which takes a new process to mend."""
 

@@ -34,6 +34,7 @@ def _bench(subject: Subject) -> None:
         except (Uncheckable, torch.OutOfMemoryError) as reason:
             cause = reason if isinstance(reason, Uncheckable) else "its copies do not fit the GPU's memory"
             channel.note(f"{own_probe(case).name} was not timed: {cause}.")
+        subject.release()
     _send_trace(subject)
     if job.depth == "full" and judge.passed:
         dynamo.warn_of_break(subject, own_probe(judge.passed[0]))

@@ -1,5 +1,6 @@
 """The task, loaded: its sides, its harness, and the inputs that the harness makes."""
 
+import gc
 import random
 import sys
 from collections.abc import Callable, Iterator
@@ -18,9 +19,11 @@ from ako.worker.channel import Channel
 from ako.worker.checks import memory, threads
 from ako.worker.checks.tamper import Seal
 from ako.worker.coverage import Coverage
-from ako.worker.faults import Finding, Uncheckable, Wrong
+from ako.worker.faults import Finding, NoRoom, Uncheckable, Wrong
 from ako.worker.loading import ops
 from ako.worker.loading.sides import Side
+
+_MOST_IDLE_BYTES = 4 << 30
 
 
 def _typed(value: Any) -> Any:
@@ -86,7 +89,7 @@ class Subject:
         except (Wrong, faults.Interruption, Uncheckable):
             raise
         except torch.OutOfMemoryError as error:
-            raise Uncheckable(f"the {side.name} ran out of GPU memory") from error
+            raise NoRoom(f"the {side.name} ran out of GPU memory") from error
         except BaseException as error:
             if not self.on_gpu and faults.needs_gpu(error):
                 raise Uncheckable(
@@ -112,7 +115,7 @@ class Subject:
             with self.baseline.active(), memory.Memory(memory.NAN).allocating():
                 made = self._make_inputs(self.device, **parameters(probe.case))
         except torch.OutOfMemoryError as error:
-            raise Uncheckable("its inputs do not fit the GPU's memory") from error
+            raise NoRoom("its inputs do not fit the GPU's memory") from error
         except (Exception, SystemExit) as error:
             if not self.on_gpu and faults.needs_gpu(error):
                 raise Uncheckable(f"not checkable here, the harness needs a GPU: {faults.summary(error)}") from error
@@ -141,6 +144,12 @@ class Subject:
     def synchronize(self) -> None:
         if self.on_gpu:
             torch.cuda.synchronize()
+
+    def release(self, everything: bool = False) -> None:
+        """Give back the GPU memory of finished work, where it is enough for another run to miss it."""
+        if self.on_gpu and (everything or torch.cuda.memory_reserved() > _MOST_IDLE_BYTES):
+            gc.collect()
+            torch.cuda.empty_cache()
 
     @contextmanager
     def turn(self, alone: bool) -> Iterator[None]:

@@ -1,6 +1,5 @@
 """Putting each input to the solution in turn, until one fails."""
 
-import gc
 import math
 import time
 import zlib
@@ -17,7 +16,7 @@ from ako.worker import launches
 from ako.worker.arguments import is_dense
 from ako.worker.checks import bias, plan, state, twists
 from ako.worker.checks.trial import Call, Trial
-from ako.worker.faults import ContextLost, Finding, TooCostly, Uncheckable, Wrong
+from ako.worker.faults import ContextLost, Finding, NoRoom, TooCostly, Uncheckable, Wrong
 from ako.worker.scout import Scout
 from ako.worker.subject import Subject
 
@@ -47,15 +46,25 @@ class Judge:
         for probe in self._probes():
             if probe.name in self._job.skip and probe.origin != "case":
                 continue
-            with self._subject.turn(alone=probe.twist == plan.PAST_INT32):
-                self._subject.channel.send("outcome", outcome=self._outcome(probe))
-                try:
-                    self._subject.synchronize()
-                except RuntimeError as error:
-                    raise ContextLost from error
-                if probe.twist == plan.PAST_INT32:
-                    gc.collect()
-                    torch.cuda.empty_cache()
+            if probe.twist == plan.PAST_INT32 or not self._take(probe, alone=False):
+                self._take(probe, alone=True)
+
+    def _take(self, probe: Probe, alone: bool) -> bool:
+        """False if memory ran out while other runs were on the card."""
+        subject, fits = self._subject, True
+        with subject.turn(alone):
+            try:
+                outcome = self._outcome(probe)
+            except (NoRoom, torch.OutOfMemoryError) as error:
+                reason = str(error) if isinstance(error, NoRoom) else "checking it does not fit the GPU's memory"
+                outcome, fits = Outcome(probe, "skipped", reason), False
+            subject.channel.send("outcome", outcome=outcome)
+            try:
+                subject.synchronize()
+            except RuntimeError as error:
+                raise ContextLost from error
+            subject.release(everything=not fits)
+        return fits
 
     def _probes(self) -> Iterator[Probe]:
         subject, depth = self._subject, self._job.depth
@@ -107,6 +116,8 @@ class Judge:
     def _outcome(self, probe: Probe) -> Outcome:
         try:
             trial, call = self._shrinking(probe)
+        except NoRoom:
+            raise
         except Uncheckable as reason:
             return Outcome(probe, "skipped", str(reason))
         except Finding as finding:

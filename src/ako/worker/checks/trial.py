@@ -16,7 +16,7 @@ from ako.worker.checks.errors import Errors
 from ako.worker.checks.memory import HUGE, NAN, Memory, Trespass
 from ako.worker.checks.standard import Results, Shake, Standard
 from ako.worker.coverage import Coverage
-from ako.worker.faults import Finding, Uncheckable, Wrong
+from ako.worker.faults import Finding, NoRoom, Uncheckable, Wrong
 from ako.worker.loading.sides import Side
 from ako.worker.subject import Subject
 
@@ -140,7 +140,7 @@ class Trial:
                 )
                 subject.synchronize()
         except torch.OutOfMemoryError as error:
-            raise Uncheckable("the reference ran out of GPU memory") from error
+            raise NoRoom("the reference ran out of GPU memory") from error
         except (Exception, SystemExit) as error:
             if not subject.on_gpu and faults.needs_gpu(error):
                 raise Uncheckable(f"not checkable here, the reference needs a GPU: {faults.summary(error)}") from error
