@@ -103,9 +103,9 @@ def _directly(
 def converse(python: str, job: Job, env: Mapping[str, str], timeout: float, wrapper: Sequence[str]) -> Iterator[Event]:
     """Run a job. The last event is `done`, `exit`, `hung` or `forged`, and holds the end of the worker's output."""
     with tempfile.TemporaryFile("a+b") as output:
-        command = [*wrapper, python, str(warm.LAUNCHER), "compile" if job.kind == "compile" else "once"]
+        command = [*wrapper, python, str(warm.LAUNCHER), "once" if job.interprets else "compile"]
         sources = [_directly(command, job, env, timeout, output, patient=bool(wrapper))]
-        if not wrapper and job.kind != "compile":
+        if not wrapper and job.interprets:
             sources.insert(0, _with_server(python, job, env, timeout, output))
         for source in sources:
             began, last = False, {"event": "exit", "status": -9}

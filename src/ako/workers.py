@@ -11,10 +11,10 @@ from ako.conversation import Event, converse
 from ako.edits import Trace
 from ako.errors import AkoError, SetupError
 from ako.history import History
-from ako.records.bench import Failure, Outcome, Timing
+from ako.records.bench import Comparison, Failure, Outcome, Timing
 from ako.records.codec import from_data
 from ako.records.common import Progress
-from ako.records.job import TIMED, TIMEOUT, Job, Probe
+from ako.records.job import PEER, TIMED, TIMEOUT, Job, Probe
 from ako.records.profile import Launch
 from ako.task import Task
 
@@ -34,6 +34,10 @@ class Answer:
     failure: Failure | None = None
     unchecked: str | None = None
     output: str = ""
+    comparisons: dict[int, Comparison] = field(default_factory=dict)
+    lost_peers: dict[str, str] = field(default_factory=dict)  # name -> how it ended a worker
+    trying: str = ""  # the tuner's configuration, while one runs
+    tuned: Event | None = None
 
     def add(self, outcome: Outcome) -> None:
         self.outcomes[f"{outcome.probe.origin} {outcome.probe.name}"] = outcome
@@ -69,6 +73,7 @@ class _Attempt:
     probe: Probe | None = None
     failure: Failure | None = None
     again: bool = False
+    counts: bool = False  # the worker reports its own progress
 
     def take(self, event: Event) -> None:
         answer = self.answer
@@ -79,7 +84,17 @@ class _Attempt:
                 answer.warnings += machine.others_warning(machine.gpu(), working=True)
             case "doing":
                 self.side, self.text, self.probe = event["side"], event["text"], from_data(Probe, event["probe"])
-                self.progress.step(self.text[:1].upper() + self.text[1:])
+                if not self.counts:
+                    self.progress.step(self.text[:1].upper() + self.text[1:])
+            case "progress":
+                self.counts = True
+                self.progress.step(event["text"])
+            case "trying":
+                answer.trying = event["name"]
+            case "tuned":
+                answer.tuned = event
+            case "comparison":
+                answer.comparisons[event["index"]] = from_data(Comparison, event["comparison"])
             case "waiting":
                 self.progress.step(event["text"].capitalize())
             case "outcome":
@@ -144,6 +159,10 @@ def _next_job(job: Job, attempt: _Attempt) -> Job | None:
         answer.failure = failure
     elif failure and side == "extra":
         answer.notes.append(f"No result from {attempt.text}: {failure.message}.")
+    elif failure and side.startswith(PEER):
+        answer.lost_peers[side.removeprefix(PEER)] = failure.message
+        peers = {name: entry for name, entry in job.peers.items() if name not in answer.lost_peers}
+        return replace(job, peers=peers, skip=[job.probes[index].name for index in answer.comparisons])
     elif failure and side == "best":
         answer.warnings.append(f"The best iteration no longer runs, so only the baseline was timed: {failure.message}.")
         return replace(job, sides={name: folder for name, folder in job.sides.items() if name != "best"})
@@ -173,15 +192,15 @@ def run(
     answer, env = Answer(), {**os.environ, **(env or {})}
     if search := env.get("PYTHONPATH"):  # the worker runs in another folder
         env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search.split(os.pathsep)))
-    for restarts in range(_MOST_RESTARTS + 1):
+    for restarts in range(_MOST_RESTARTS + 1 + len(job.peers)):
         progress.step("Starting a worker")
         attempt = _Attempt(task, answer, progress, timeout)
         for event in converse(task.python, job, env, timeout, wrapper):
-            attempt.take(event if event["event"] in ("doing", "trace") else _in_users_terms(event, job))
+            attempt.take(event if event["event"] in ("doing", "trace", "tuned") else _in_users_terms(event, job))
         if not (following := _next_job(job, attempt)):
             break
         job = following
-        if restarts == _MOST_RESTARTS - 1:
+        if restarts == _MOST_RESTARTS - 1 and job.kind != "peers":
             answer.warnings.append("The baseline crashes on so many inputs that the rest were left out. Narrow `vary`.")
             job = replace(job, depth="cases")
     return answer

@@ -8,6 +8,7 @@ import typer
 from ako.commands.options import HERE, Json, TaskFolder, Timeout, terminal
 from ako.errors import Refusal, SetupError
 from ako.records.job import TIMEOUT
+from ako.records.tuning import BUDGET
 
 
 def bench(
@@ -19,6 +20,7 @@ def bench(
     ] = None,
     replay: Annotated[int | None, typer.Option(metavar="RUN", help="Check just the input that a run failed.")] = None,
     watch: Annotated[bool, typer.Option("--watch", help="Run again whenever a file is saved.")] = False,
+    peers: Annotated[bool, typer.Option("--peers", help="Check and time the task's peers too.")] = False,
     timeout: Timeout = TIMEOUT,
     json: Json = False,
 ) -> object:
@@ -32,13 +34,15 @@ def bench(
     progress = terminal(context)
     if hypothesis is not None and (watch or replay is not None):
         raise SetupError("-m logs one whole run.", "Leave out --watch and --replay.")
+    if peers and replay is not None:
+        raise SetupError("--replay checks one input, and times nothing.", "Leave out --peers.")
     if watch and json:
         raise SetupError("--json prints one object, and --watch never ends.", "Give one of them.")
 
     def once() -> object:
         if replay is not None:
             return bench.replay(task.load(folder), replay, progress, timeout)
-        return bench.run(task.load(folder), progress, full, hypothesis, timeout)
+        return bench.run(task.load(folder), progress, full, hypothesis, timeout, peers)
 
     if watch:
         from ako.stages.watch import saves
@@ -99,3 +103,21 @@ def profile(
     from ako.stages import profile
 
     return profile.of_file(source) if source else profile.run(task.load(folder), terminal(context), case, timeout)
+
+
+def tune(
+    context: typer.Context,
+    folder: TaskFolder = HERE,
+    budget: Annotated[float, typer.Option(min=0.1, metavar="SECONDS", help="How long the search may take.")] = BUDGET,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Forget the times of earlier searches.")] = False,
+    timeout: Timeout = TIMEOUT,
+    json: Json = False,
+) -> object:
+    """Search the launch parameters, and write the winners into the solution.
+
+    Example: ako tune --budget 60
+    """
+    from ako import task
+    from ako.stages import tune
+
+    return tune.run(task.load(folder), terminal(context), budget, fresh, timeout)

@@ -47,6 +47,29 @@ class Timing:
 
 
 @dataclass(frozen=True)
+class PeerResult:
+    """A peer on one case. `speedup` is the solution's over it."""
+
+    name: str
+    status: Literal["correct", "wrong", "failed", "missing", "skipped"]
+    reason: str = ""
+    method: str | None = None
+    us: float | None = None
+    speedup: float | None = None
+    interval: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One case's peers, with the solution's time and a copy's from the same rounds."""
+
+    peers: list[PeerResult]
+    solution_us: float | None = None
+    copy_us: float | None = None
+    bytes: int | None = None
+
+
+@dataclass(frozen=True)
 class CaseResult:
     case: Case
     correct: bool | None = None  # None: not checked, and `skipped` says why
@@ -64,6 +87,7 @@ class CaseResult:
     tflops: float | None = None
     launch_us: dict[str, float] = field(default_factory=dict)
     kernels: dict[str, list[str]] = field(default_factory=dict)
+    comparison: Comparison | None = None
 
 
 @dataclass(frozen=True)
@@ -84,6 +108,7 @@ class Bench:
     edited: bool = True
     grid_passed: int = 0
     generated_passed: int = 0
+    shapes: list[Case] = field(default_factory=list)  # under --full: the grid points and generated sizes that passed
     failure: Failure | None = None
     findings: list[Remark] = field(default_factory=list)
     skipped: list[Remark] = field(default_factory=list)

@@ -26,7 +26,7 @@ class Entry:
     """One line of a task's history."""
 
     run: int
-    kind: str  # bench, replay, edit, profile, port or validate
+    kind: str  # bench, replay, edit, profile, tune, port or validate
     time: str
     solution: str
     verdict: str | None = None

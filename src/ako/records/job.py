@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ako.records.cases import Case, describe
+from ako.records.tuning import Search
 
 Depth = Literal["cases", "quick", "full"]
 TIMEOUT = 120.0  # seconds for each step of a job
+PEER = "peer "  # the start of the name of a peer's side
 TIMED = "the timed calls"  # the twist of a probe that is timed
 
 
@@ -55,7 +57,7 @@ class Probe:
 
 @dataclass(frozen=True)
 class Job:
-    kind: Literal["bench", "imports", "launch", "compile", "sanitize"]
+    kind: Literal["bench", "imports", "launch", "compile", "sanitize", "peers", "tune"]
     task: str
     kernel: Kernel
     sides: dict[str, str]  # baseline, solution or best -> the folder that holds its files
@@ -66,3 +68,6 @@ class Job:
     seed: int = 0
     probes: list[Probe] = field(default_factory=list)  # run just these
     skip: list[str] = field(default_factory=list)  # names of probes that an earlier worker dealt with
+    peers: dict[str, str] = field(default_factory=dict)  # name -> FILE:FUNCTION
+    search: Search | None = None
+    interprets: bool = True  # without a GPU; if not, Triton compiles for sm_90 and launches nothing

@@ -10,7 +10,7 @@ from ako.records.bench import Bench
 from ako.records.common import Progress
 from ako.records.job import TIMEOUT, Depth
 from ako.repo import Repo, enclosing
-from ako.stages import upstream, verdict
+from ako.stages import peers, upstream, verdict
 from ako.task import Task
 
 _STALLS_BEFORE_PROFILE = 3
@@ -18,21 +18,27 @@ _TABLE = re.compile(r"^\| *Iter *\|.*\n(?:\|.*\n)+", re.M)
 
 
 def run(
-    task: Task, progress: Progress, full: bool = False, hypothesis: str | None = None, timeout: float = TIMEOUT
+    task: Task,
+    progress: Progress,
+    full: bool = False,
+    hypothesis: str | None = None,
+    timeout: float = TIMEOUT,
+    with_peers: bool = False,
 ) -> Bench:
     if hypothesis is not None and not hypothesis.strip():
         raise SetupError("-m is empty.", 'Say what the edit tries, as in -m "two rows for each program".')
+    if with_peers and not task.peers:
+        raise SetupError("ako.yaml names no peers.", "List them, as in: peers: {PyTorch: harness.py:reference}")
     upstream.check(task, progress)
     solution, store = task.solution(), History(task.path)
-    if hypothesis is None:
-        return kept(task, solution, "full" if full else "quick", progress, timeout)
-    best = history.best(store.entries())
+    best = history.best(store.entries()) if hypothesis else None
     rival = store.tree(best.solution) if best else None
-    bench = verdict.judge(task, solution, "full" if full else "quick", progress, timeout, rival)
-    gain = bench.verdict == "faster" and bench.against_best in (None, "faster") and rival != solution
-    return _keep(
-        task, replace(bench, hypothesis=hypothesis.strip(), gain=None if bench.verdict == "untimed" else gain), progress
-    )
+    bench = verdict.judge(task, solution, "full" if full else "quick", progress, timeout, rival, None, with_peers)
+    if hypothesis:
+        gain = bench.verdict == "faster" and bench.against_best in (None, "faster") and rival != solution
+        bench = replace(bench, hypothesis=hypothesis.strip(), gain=None if bench.verdict == "untimed" else gain)
+    bench = _keep(task, bench, progress)
+    return replace(bench, error=bench.error or peers.missing_in_ci(task, bench))
 
 
 def kept(task: Task, solution: files.Tree, depth: Depth, progress: Progress, timeout: float) -> Bench:

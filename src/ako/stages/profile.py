@@ -44,7 +44,7 @@ def run(task: Task, progress: Progress, case: int | None = None, timeout: float 
     else:
         missing = "ncu" if machine.gpu() else "GPU"
         progress.say(f"No {missing} here, so the kernels are compiled for sm_90 and not run.")
-        job = workers.job(task, "compile", sides, probes=[probe])
+        job = workers.job(task, "compile", sides, probes=[probe], interprets=False)
         answer = _succeeded(task, workers.run(task, job, progress, timeout))
         launches = answer.launches
         if not any(launches.values()):

@@ -11,6 +11,7 @@ from ako.records.bench import Bench, CaseResult, Failure, Outcome, Remark, Timin
 from ako.records.cases import Case, is_size
 from ako.records.common import Problem, Progress
 from ako.records.job import TIMEOUT, Depth, Job, Probe
+from ako.stages import peers
 from ako.task import Task
 
 _SANITIZED = 24
@@ -25,6 +26,7 @@ def judge(
     timeout: float = TIMEOUT,
     best: files.Tree | None = None,
     replay: Failure | None = None,
+    with_peers: bool = False,
 ) -> Bench:
     started, baseline = time.monotonic(), task.baseline()
     sides = {"baseline": baseline, "solution": solution} | ({"best": best} if best else {})
@@ -36,11 +38,14 @@ def judge(
         answer = workers.run(task, job, progress, timeout)
     if not answer.failure and (replay.check == "sanitizer" if replay else depth == "full"):
         _sanitize(task, job, answer, progress, timeout)
+    compared = peers.compare(task, job, answer, progress, timeout) if with_peers and not answer.failure else {}
     outcomes = list(answer.outcomes.values())
     passed = [outcome for outcome in outcomes if outcome.status == "passed"]
     reach = edits.reach(baseline, solution, answer.trace, task.kernel.entry.rpartition(":")[2])
     failure = answer.failure
     cases = [_case(index, case, answer) for index, case in enumerate(task.kernel.cases) if not job.probes]
+    cases = [replace(case, comparison=compared.get(index)) for index, case in enumerate(cases)]
+    shapes = [o.probe.case for o in passed if o.probe.origin != "case" and not o.probe.twist and depth == "full"]
     bench = Bench(
         verdict=stats.combine(case.verdict for case in cases if case.verdict),
         cases=cases,
@@ -50,6 +55,7 @@ def judge(
         edited=reach.edited,
         grid_passed=sum(outcome.probe.origin == "grid" for outcome in passed),
         generated_passed=sum(outcome.probe.origin == "generated" for outcome in passed),
+        shapes=shapes,
         failure=failure,
         findings=[Remark(o.probe.name, o.reason) for o in outcomes if o.status == "finding"],
         skipped=[

@@ -13,9 +13,10 @@ from ako.errors import SetupError
 from ako.records.cases import DTYPES, Case, dtype_name, is_size
 from ako.records.job import Kernel, Tolerance
 from ako.records.stages import GATES
-from ako.task import document
+from ako.records.tuning import Space
+from ako.task import document, space
 from ako.task.document import Value, nearest
-from ako.task.model import Host, Model, Task, Validate, import_root
+from ako.task.model import Host, Model, Peer, Task, Validate, import_root
 
 TASK_FILE = "ako.yaml"
 MAX_GRID = 10_000
@@ -23,6 +24,7 @@ NAME = re.compile(r"(?!.*(\.\.|\.lock$|\.$))\w[\w.-]*")
 NAME_HINT = "It becomes part of a branch name: use letters, digits, `_`, `-` and `.`."
 _REQUIRED = ("name", "entry", "inputs", "cases")
 _OPTIONAL = ("reference", "flops", "grid", "vary", "mutates", "fixed", "tolerance", "upstream", "host", "validate")
+_TOOLS = ("tune", "peers")
 _BOUNDS = ("rtol", "atol", "relative")
 
 
@@ -35,17 +37,20 @@ def load(folder: Path) -> Task:
             "Name a task's folder, or make one: ako init DIR --template rmsnorm",
         )
     file = files.shown(folder / TASK_FILE)
-    top = document.parse(document.decode(data, file), file).mapping(_REQUIRED, _OPTIONAL)
+    top = document.parse(document.decode(data, file), file).mapping(_REQUIRED, _OPTIONAL + _TOOLS)
     if not NAME.fullmatch(top["name"].text()):
         top["name"].fail("has characters that cannot be used", NAME_HINT)
     host = _host(top["host"], folder) if "host" in top else None
+    kernel, peers = _kernel(top, folder, host), top["peers"].mapping() if "peers" in top else {}
     return Task(
         path=folder,
         name=top["name"].text(),
-        kernel=_kernel(top, folder, host),
+        kernel=kernel,
         upstream=urls.absolute(top["upstream"].text(), folder) if "upstream" in top else None,
         host=host,
         validate=_validate(top["validate"]) if "validate" in top else Validate(),
+        tune=space.read(top["tune"], kernel.cases) if "tune" in top else Space(),
+        peers={name: _peer(item, folder, host) for name, item in peers.items()},
     )
 
 
@@ -118,6 +123,14 @@ def _function(value: Value, folder: Path, host: Host | None) -> str:
     elif not (folder / file).is_file():
         value.fail(f"names {file}, which is neither in input/ nor in the task's folder", "Create it, or fix the name.")
     return f"{file}:{function}"
+
+
+def _peer(value: Value, folder: Path, host: Host | None) -> Peer:
+    keys = value.mapping(("entry",), ("optional",)) if value.is_mapping else {"entry": value}
+    optional = keys["optional"].plain() if "optional" in keys else False
+    if not isinstance(optional, bool):
+        keys["optional"].fail("must be true or false", "Write `optional: true`.")
+    return Peer(_function(keys["entry"], folder, host), optional)
 
 
 def _tolerance(value: Value, mutates: list[str]) -> dict[str, Tolerance]:

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from ako import files
 from ako.errors import SetupError
 from ako.records.job import Kernel
+from ako.records.tuning import Space
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,12 @@ class Validate:
 
 
 @dataclass(frozen=True)
+class Peer:
+    entry: str
+    optional: bool = False
+
+
+@dataclass(frozen=True)
 class Task:
     path: Path
     name: str
@@ -51,6 +58,8 @@ class Task:
     upstream: str | None = None
     host: Host | None = None
     validate: Validate = field(default_factory=Validate)
+    tune: Space = field(default_factory=Space)
+    peers: dict[str, Peer] = field(default_factory=dict)
 
     @property
     def python(self) -> str:

@@ -49,6 +49,39 @@ def _kernels(console: Console, cases: list[CaseResult]) -> None:
         console.print(f"Kernels{'' if len(labels) == len(cases) else ' of ' + ', '.join(labels)}: {text}", style="dim")
 
 
+def _peers(console: Console, cases: list[CaseResult]) -> None:
+    rows, reasons = [], []
+    for case, found in ((case, case.comparison) for case in cases if case.comparison):
+        ranked = sorted(
+            (peer for peer in found.peers if peer.status != "missing"), key=lambda peer: peer.speedup or 1e9
+        )
+        lines = [
+            [peer.name, words.duration(peer.us), words.ratio(peer.speedup), words.interval(peer.interval), peer.status]
+            for peer in ranked
+        ]
+        if found.copy_us and found.solution_us:
+            lines.append(
+                ["a copy", words.duration(found.copy_us), words.ratio(found.copy_us / found.solution_us), "", ""]
+            )
+        rows += [["" if index else label(case.case), *line] for index, line in enumerate(lines)]
+        reasons += [
+            f"{peer.name} is not installed: {peer.reason}"
+            if peer.status == "missing"
+            else f"{peer.name}, {peer.status}: {peer.reason}"
+            for peer in found.peers
+            if peer.reason
+        ]
+        reasons += [
+            f"{p.name} cannot be captured, so CUPTI timed it." for p in ranked if p.method not in (None, case.method)
+        ]
+    if rows:
+        console.print()
+        header = ("case", "peer", "time", "solution's speedup", "95% interval", "check")
+        table(console, header, rows, header[2:5])
+    for reason in dict.fromkeys(reasons):
+        console.print(reason, style="dim")
+
+
 def _failure(console: Console, failure: Failure) -> None:
     lines = [f"check:  {failure.check}: {failure.message}"]
     lines += [f"input:  {failure.probe.name}; seed {failure.probe.seed}"] if failure.probe else []
@@ -67,7 +100,7 @@ def _remarks(console: Console, title: str, remarks: list[Remark]) -> None:
 
 
 def _summary(bench: Bench) -> str:
-    if bench.error:
+    if bench.verdict in ("wrong", "unchecked"):
         return f"Verdict: {bench.verdict}."
     mean = f" Geometric mean {words.ratio(bench.speedup)}." if bench.speedup else ""
     return f"Correct on {words.checked(bench)}.{mean} Verdict: {bench.verdict}."
@@ -87,6 +120,7 @@ def show(console: Console, bench: Bench) -> None:
         rows = [_row(case) for case in bench.cases]
         table(console, _HEADER, rows, _HEADER[1:-2], spare=("launch", "GB/s", "TFLOP/s", "of peak"))
     _kernels(console, bench.cases)
+    _peers(console, bench.cases)
     notes = list(bench.notes)
     if any(case.checked_as for case in bench.cases):
         notes.append("There is no GPU, so Triton's interpreter checked the cases at smaller `vary` sizes.")

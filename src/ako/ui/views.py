@@ -21,7 +21,8 @@ from ako.records.stages import (
     Validation,
     Written,
 )
-from ako.ui import bench
+from ako.records.tuning import Tuning
+from ako.ui import bench, tuning
 from ako.ui.tables import indented, table
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
@@ -31,6 +32,8 @@ def show(console: Console, record: object, last: bool) -> None:
     match record:
         case Bench():
             bench.show(console, record)
+        case Tuning():
+            tuning.show(console, record)
         case Preflight():
             _machine(console, record)
         case Profile():

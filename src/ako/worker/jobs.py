@@ -12,7 +12,7 @@ import torch
 from ako.errors import SetupError
 from ako.records.bench import Outcome
 from ako.records.job import TIMED
-from ako.worker import launches
+from ako.worker import launches, peers
 from ako.worker.channel import Channel
 from ako.worker.checks import dynamo, twists
 from ako.worker.checks.judge import Judge, own_probe
@@ -20,6 +20,7 @@ from ako.worker.cpu import compiler, interpreter
 from ako.worker.faults import ContextLost, Finding, Uncheckable, Wrong
 from ako.worker.subject import Subject
 from ako.worker.timers.measure import measure
+from ako.worker.tuning.search import tune
 
 
 def _bench(subject: Subject) -> None:
@@ -96,6 +97,8 @@ _JOBS: dict[str, Callable[[Subject], None]] = {
     "launch": _launch,
     "compile": _compile,
     "sanitize": _sanitize,
+    "peers": peers.compare,
+    "tune": tune,
 }
 
 
@@ -112,7 +115,7 @@ def _send_trace(subject: Subject) -> None:
 
 
 def _work(channel: Channel) -> None:
-    if channel.job.kind == "compile":
+    if channel.job.kind == "compile" or not (channel.job.interprets or torch.cuda.is_available()):
         compiler.pretend()
     elif launches.INTERPRETED:
         interpreter.mend()

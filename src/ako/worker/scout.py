@@ -66,7 +66,7 @@ class _Forking(triton.AsyncCompileMode):  # type: ignore[misc]
         super().__init__(None)
         self._launcher, self._keys, self._running = launcher, set[str](), 0
 
-    def submit(self, key: str, compile_kernel: Callable[[], Any], _: Any) -> None:
+    def submit(self, key: str, compile_kernel: Callable[[], Any], *_: Any) -> None:
         folder = get_cache_manager(hashlib.sha256(key.encode()).hexdigest()).cache_dir
         if key in self._keys or any(name.startswith("__grp__") for name in os.listdir(folder)):
             return

@@ -1,10 +1,12 @@
 """The task, loaded: its sides, its harness, and the inputs that the harness makes."""
 
 import gc
+import os
 import random
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -59,11 +61,22 @@ class Subject:
         self.reference = self._from_baseline(kernel.reference) if kernel.reference else None
         self.flops = self._from_baseline(kernel.flops) if kernel.flops else None
         self.seal.allow()
-        for name, side in self.sides.items():
+        for side in self.sides.values():
             if side is not self.baseline:
-                self.channel.doing(name, f"importing the {name}")
-                with self.running(side, "import", "it cannot be imported:"):
-                    side.entry = side.function(kernel.entry)
+                self._import(side)
+
+    def _import(self, side: Side) -> None:
+        self.channel.doing(side.name, f"importing the {side.name}")
+        with self.running(side, "import", "it cannot be imported:"):
+            side.entry = side.function(self.kernel.entry)
+
+    def adopt(self, folder: str) -> None:
+        """Make the files in `folder` the solution."""
+        side = Side(replace(self.job, sides={"solution": folder}), "solution", os.urandom(4).hex())
+        self.solution = self.sides["solution"] = side
+        self.coverage = Coverage(side)
+        threads.watch_standing(list(self.sides.values()))
+        self._import(side)
 
     def _from_baseline(self, address: str) -> Callable[..., Any]:
         try:
@@ -100,7 +113,7 @@ class Subject:
             wrong.side = side.name
             raise wrong from error
         finally:
-            self.seal.allow() if side is self.baseline else self.seal.check()
+            self.seal.allow() if side.trusted else self.seal.check()
 
     def inputs(self, probe: Probe) -> Arguments:
         """What the harness makes for a probe's case and seed. Memory that it leaves unset holds NaN."""

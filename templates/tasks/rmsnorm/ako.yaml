@@ -12,3 +12,17 @@ grid:
   hidden: [111, 500, 1024, 3072, 3584, 4096, 8192, 16384]
   dtype: [float16, bfloat16]
 vary: [rows]
+tune:
+  ROWS: [1, 2, 4, 8, 16, 32, 64]
+  num_warps: [1, 2, 4, 8, 16]
+  PDL: [false, true]
+  PREFETCH: [false, true]
+  constraints:
+    - 6 <= ROWS * hidden / (32 * num_warps) <= 64  # elements for each thread
+    - PDL or not PREFETCH
+peers:
+  PyTorch: peers.py:pytorch
+  torch.compile: peers.py:compiled
+  Liger: {entry: peers.py:liger, optional: true}
+  FlashInfer: {entry: peers.py:flashinfer, optional: true}
+  SGLang: {entry: peers.py:sglang, optional: true}

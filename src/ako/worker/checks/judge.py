@@ -44,13 +44,18 @@ class Judge:
     def run(self) -> None:
         """Raises Wrong, with the probe in its failure, at the first input that the solution fails."""
         for probe in self._probes():
-            if probe.name in self._job.skip and probe.origin != "case":
-                continue
-            if probe.twist == plan.PAST_INT32 or not self._take(probe, alone=False):
-                self._take(probe, alone=True)
+            self.put(probe)
 
-    def _take(self, probe: Probe, alone: bool) -> bool:
-        """False if memory ran out while other runs were on the card."""
+    def put(self, probe: Probe) -> Outcome | None:
+        """None for an input that an earlier worker dealt with."""
+        if probe.name in self._job.skip and probe.origin != "case":
+            return None
+        alone = probe.twist == plan.PAST_INT32
+        outcome, fits = self._take(probe, alone)
+        return outcome if fits or alone else self._take(probe, alone=True)[0]
+
+    def _take(self, probe: Probe, alone: bool) -> tuple[Outcome, bool]:
+        """The outcome, and whether there was memory enough."""
         subject, fits = self._subject, True
         with subject.turn(alone):
             try:
@@ -64,7 +69,7 @@ class Judge:
             except RuntimeError as error:
                 raise ContextLost from error
             subject.release(everything=not fits)
-        return fits
+        return outcome, fits
 
     def _probes(self) -> Iterator[Probe]:
         subject, depth = self._subject, self._job.depth

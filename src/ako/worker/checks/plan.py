@@ -168,7 +168,25 @@ class Plan:
         probes = [probe for row in itertools.zip_longest(*lanes) for probe in row if probe]
         if self._full and self._subject.on_gpu:  # races show only where there is enough work
             probes += [self._probe(sample.case, "repeated calls") for sample in self._samples]
+            affordable = [sample.case for sample in self._samples if self._large.exceeded(sample) <= 1]
+            probes += [probe for case in affordable for probe in self.at_true_size(case)]
         return list({probe.name: probe for probe in probes}.values())
+
+    def at_true_size(self, case: Case) -> list[Probe]:
+        """Hard inputs at a case's own size and round it, for settings that are chosen by shape."""
+        try:
+            arguments = self._subject.inputs(self._probe(case))
+        except (Finding, Uncheckable):
+            return []
+        probes = [*self._twisted(case, arguments, True, False), self._probe(case, "new values at the same address")]
+        for twist in twists.VIEWS:
+            probes += [
+                self._probe(case, twist, name) for name in twists.with_views(arguments, self._kernel.fixed, twist)[:1]
+            ]
+        for key, size in ((key, case[key]) for key in self._kernel.vary if is_size(case.get(key))):
+            top = 1 << max(size - 1, 0).bit_length()
+            probes += [self._probe(case | {key: n}) for n in sorted({top // 2 + 1, min(size + 1, top), top} - {size})]
+        return [*probes, self._probe(case, "repeated calls")]
 
     def past_int32(self) -> Probe | str:
         """An input whose offsets overflow 32 bits, or the reason why there is none."""

@@ -72,6 +72,8 @@ def _watch_accesses() -> None:
 
     def touch(pointers: Any, mask: Any, writing: bool) -> None:
         _meter.cost += 1 + pointers.data.size / _ELEMENTS_PER_ACCESS
+        if isinstance(mask, TensorHandle):  # a scalar comparison, once broadcast, comes as integers
+            mask.data = mask.data.astype(bool, copy=False)
         chosen = mask.data if isinstance(mask, TensorHandle) else mask
         touched = pointers.data[np.broadcast_to(np.asarray(chosen, dtype=bool), pointers.data.shape)]
         if touched.size:

@@ -1,5 +1,6 @@
 """A side is one version of the host, with its own copy of every module of the host and of the task."""
 
+import copy
 import functools
 import importlib
 import importlib.util
@@ -55,15 +56,17 @@ def _switch(wanted: list[Any]) -> list[Any]:
 
 
 class Side:
-    def __init__(self, job: Job, name: str) -> None:
+    def __init__(self, job: Job, name: str, label: str = "") -> None:
+        """`label` tells its operators from those of an earlier side of the same name."""
         self.name, self.folder, self._job = name, job.sides[name], job
         replaced = {place: os.path.join(self.folder, file) for file, place in job.files.items()}
         roots = job.roots if job.files else [self.folder]
         self.overlay = Overlay([*roots, job.task], replaced, job.cache)
         self._modules: dict[str, ModuleType] = {}
-        self._ops = ops.Names(name, self.overlay.names)
+        self._ops = ops.Names(name + label, self.overlay.names)
         self._settings = [read() for read, _ in _SETTINGS]
         self.entry: Callable[..., Any]
+        self.trusted = name == "baseline"  # whether it may patch torch
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -77,6 +80,12 @@ class Side:
             self._settings, ops.current = _switch(outside), None
             sys.meta_path.remove(self.overlay)
             self._modules = {name: sys.modules.pop(name) for name in self.overlay.names if name in sys.modules}
+
+    def alias(self, name: str) -> "Side":
+        """A side with another name and an entry of its own, in this one's modules."""
+        other = copy.copy(self)
+        other.name, other.active = name, self.active  # type: ignore[method-assign]
+        return other
 
     def module(self, file: str) -> ModuleType:
         """Import a file of this side, or else of the task, under the name that its host knows it by."""

@@ -33,16 +33,16 @@ def wall_us(sets: Sets, side: Side, calls: int) -> tuple[float, float, list[Any]
 class WallTimer:
     method: Literal["wall"] = "wall"
 
-    def __init__(self, trial: Trial) -> None:
+    def __init__(self, trial: Trial, sides: list[Side]) -> None:
         self.kernels: dict[str, list[str]] = {}
         pilot = Sets(trial, 1)
-        fastest = min(wall_us(pilot, side, 1)[1] for side in trial.subject.sides.values() for _ in range(2))
+        fastest = min(wall_us(pilot, side, 1)[1] for side in sides for _ in range(2))
         self.sets = Sets(trial, min(_MOST_SETS, math.ceil(_SHORTEST_SECONDS * 1e6 / fastest)))
 
     def block(self, side: Side) -> float:
         readings = [wall_us(self.sets, side, self.sets.count)[1] for _ in range(2)]
         _, last, returned = wall_us(self.sets, side, self.sets.count)
-        if side is self.sets.trial.subject.solution:
+        if self.sets.verifies(side):
             self.sets.verify(self.sets.results(side, returned))
         return median([*readings, last])
 
@@ -69,6 +69,6 @@ class CuptiTimer:
         events = [event for event in profile.events() or [] if event.device_type.name == "CUDA"]
         events.sort(key=lambda event: event.time_range.start)
         self.kernels[side.name] = [driver.short_name(event.name) for event in events[: len(events) // len(given)]]
-        if side is subject.solution:
+        if sets.verifies(side):
             sets.verify(sets.results(side, returned))
         return max(float(sum(event.time_range.elapsed_us() for event in events)) / len(given), 1e-3)

@@ -73,11 +73,11 @@ def _pool() -> tuple[Any, Any]:
 class GraphTimer:
     method: Literal["graph"] = "graph"
 
-    def __init__(self, trial: Trial) -> None:
+    def __init__(self, trial: Trial, sides: list[Side]) -> None:
         """Raises NotCapturable if any side cannot be captured."""
         self._subject, self.kernels, self.overlapping = trial.subject, dict[str, list[str]](), False
-        self.sets = Sets(trial, 2)
-        pilots = [self._pilot(side) for side in trial.subject.sides.values()]
+        self.sets, self._sources = Sets(trial, 2), list[torch.Tensor]()
+        pilots = [self.pilot(side) for side in sides]
         moved = max(sum(traffic(trial)), 1)
         held = moved + sum(map(len, trial.arguments.storages().values()))
         wanted = max(3 * card.cache_bytes() / moved, _SHORTEST_REPLAY_US / min(pilots))
@@ -85,10 +85,10 @@ class GraphTimer:
         self.sets = Sets(trial, max(1, math.ceil(count)))
         self._evicts = self.sets.count * moved < 3 * card.cache_bytes()
 
-    def _pilot(self, side: Side) -> float:
+    def pilot(self, side: Side) -> float:
         """Warm the side up on the capturing stream, and see whether it can be captured and how long it takes."""
         self._subject.channel.doing(side.name, f"timing {self.sets.trial.probe.name}", self.sets.trial.probe)
-        given = self.sets.given(side)
+        given = self.sets.given(side)[:2]
         with self._subject.running(side):
             torch.cuda.synchronize()
             with torch.cuda.stream(_stream()):
@@ -125,7 +125,7 @@ class GraphTimer:
         with self._subject.running(side):
             graph, returned = _capture(calls, pool)
             results = sets.results(side, returned)
-            outputs = sets.outputs(results)
+            outputs = sets.outputs(results) if sets.checked else []
             graph.replay()
             readings = []
             for replay in range(_REPLAYS):
@@ -133,10 +133,23 @@ class GraphTimer:
                     torch._foreach_zero_(outputs)
                     torch._foreach_add_(outputs, sets.trial.poison)
                 sets.restore()
-                if self._evicts:
-                    card.evict()
-                readings.append(card.timed(graph.replay))
+                readings.append(self._replay(graph))
             torch.cuda.synchronize()
-        if side is self._subject.solution:
+        if sets.verifies(side):
             sets.verify(results)
         return median(reading() for reading in readings) / sets.count
+
+    def copy(self) -> float:
+        """Microseconds for a copy that moves as many bytes as a call, timed in the same way."""
+        graph, _ = _capture(lambda: [source.clone() for source in self._sources], _pool()[0])
+        graph.replay()
+        return median(self._replay(graph)() for _ in range(_REPLAYS)) / self.sets.count
+
+    def _replay(self, graph: torch.cuda.CUDAGraph) -> Callable[[], float]:
+        if self._evicts:
+            card.evict()
+        return card.timed(graph.replay)
+
+    def prepare_copy(self) -> None:
+        size = -(-sum(traffic(self.sets.trial)) // 32) * 16
+        self._sources = list(torch.randint(256, (self.sets.count, size), dtype=torch.uint8, device="cuda"))

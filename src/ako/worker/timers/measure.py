@@ -1,8 +1,8 @@
-"""Timing one case: paired blocks in random order, until the verdict is clear or the budget ends."""
+"""Timing one case of a bench, and what else its times tell."""
 
-import gc
-import random
-import time
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from statistics import median
 
@@ -15,20 +15,18 @@ from ako.worker import faults
 from ako.worker.checks.judge import own_probe
 from ako.worker.checks.trial import Trial
 from ako.worker.faults import Finding, Wrong
+from ako.worker.loading.sides import Side
 from ako.worker.subject import Subject, parameters
-from ako.worker.timers import card, eager
+from ako.worker.timers import card, eager, rounds
 from ako.worker.timers.graph import GraphTimer, NotCapturable
 from ako.worker.timers.sets import traffic
 
 Timer = GraphTimer | eager.CuptiTimer | eager.WallTimer
-_LOOKS = [6, 12, 24, 48]
-_BUDGET_SECONDS = {"quick": 1.5, "cases": 6.0, "full": 6.0}
-# The relative error that all blocks of a run share, by method: where the code lies in memory, for one.
-_RESOLUTION = {"graph": 0.002, "cupti": 0.005, "wall": 0.02}
+BUDGET_SECONDS = {"quick": 1.5, "cases": 6.0, "full": 6.0}
 _EAGER_CALLS = 16
 
 
-def _trial(subject: Subject, case: Case) -> Trial:
+def fresh_trial(subject: Subject, case: Case) -> Trial:
     """Values that no check has shown to the solution, unless the baseline fails on them."""
     try:
         return Trial(subject, Probe(case, subject.job.seed, "generated", TIMED))
@@ -36,50 +34,44 @@ def _trial(subject: Subject, case: Case) -> Trial:
         return Trial(subject, own_probe(case))
 
 
-def _timer(trial: Trial) -> Timer:
-    if not trial.subject.on_gpu:
-        return eager.WallTimer(trial)
+@contextmanager
+def blamed(trial: Trial) -> Iterator[None]:
+    """A failure within the block is one of the timed calls."""
     try:
-        return GraphTimer(trial)
+        yield
+    except Wrong as wrong:
+        wrong.failure = replace(wrong.failure, probe=replace(trial.probe, twist=TIMED))
+        raise
+
+
+def timer_for(trial: Trial, sides: list[Side]) -> Timer:
+    if not trial.subject.on_gpu:
+        return eager.WallTimer(trial, sides)
+    try:
+        return GraphTimer(trial, sides)
     except NotCapturable as reason:
         trial.subject.channel.note(f"Both sides are timed by CUPTI's kernel records, because {reason}.")
         return eager.CuptiTimer(trial)
 
 
-def _blocks(timer: Timer, cases: int) -> tuple[dict[str, list[float]], dict[str, stats.Estimate]]:
+def block(timer: Timer, side: Side) -> float:
     trial = timer.sets.trial
-    subject, shuffler = trial.subject, random.Random(trial.subject.job.seed)
-    blocks: dict[str, list[float]] = {name: [] for name in subject.sides}
-    alpha, started = stats.corrected_alpha(len(_LOOKS), cases), time.perf_counter()
-    for look in _LOOKS:
-        while len(blocks["solution"]) < look:
-            order = shuffler.sample(list(subject.sides.values()), len(subject.sides))
-            for side in [*order, *reversed(order)]:  # so that going first favours neither
-                subject.channel.doing(side.name, f"timing {label(trial.probe.case)}", trial.probe)
-                blocks[side.name].append(timer.block(side))
-        estimates = {
-            name: stats.paired(times, blocks["solution"], alpha, _RESOLUTION[timer.method])
-            for name, times in blocks.items()
-            if name != "solution"
-        }
-        decided = all(stats.classify(estimate) != "unclear" for estimate in estimates.values())
-        if decided or 2 * (time.perf_counter() - started) > _BUDGET_SECONDS[subject.job.depth]:
-            break
-    return blocks, estimates
+    trial.subject.channel.doing(side.name, f"timing {label(trial.probe.case)}", trial.probe)
+    return timer.block(side)
 
 
 def _launch_costs(timer: Timer) -> dict[str, float]:
     """The CPU's time for an uncaptured call, which a graph hides."""
     trial = timer.sets.trial
     sides = trial.subject.baseline, trial.subject.solution
-    rounds = [[eager.wall_us(timer.sets, side, _EAGER_CALLS)[:2] for side in sides] for _ in range(6)][1:]
-    before, after = ([pair[index][1] for pair in rounds] for index in (0, 1))
+    pairs = [[eager.wall_us(timer.sets, side, _EAGER_CALLS)[:2] for side in sides] for _ in range(6)][1:]
+    before, after = ([pair[index][1] for pair in pairs] for index in (0, 1))
     if stats.paired(before, after).high < 0.9 and median(after) - median(before) > 2:
         trial.subject.channel.warn(
             f"Outside a CUDA graph, {label(trial.probe.case)} got slower: {median(before):.1f} to "
             f"{median(after):.1f} µs a call. If the host does not capture it, cut the wrapper's Python and launches."
         )
-    return {side.name: median(pair[index][0] for pair in rounds) for index, side in enumerate(sides)}
+    return {side.name: median(pair[index][0] for pair in pairs) for index, side in enumerate(sides)}
 
 
 def _warn_of_overlap(timer: GraphTimer, gain_us: float) -> None:
@@ -111,24 +103,21 @@ def _flops(subject: Subject, case: Case) -> float | None:
 
 
 def measure(subject: Subject, case: Case, cases: int) -> Timing:
-    trial = _trial(subject, case)
-    gc.disable()  # a collection in the middle of a capture or a block would spoil it
-    try:
-        timer, copy_gbps, launch_us = _timer(trial), None, {}
+    trial, job = fresh_trial(subject, case), subject.job
+    with blamed(trial), rounds.undisturbed():
+        timer, copy_gbps, launch_us = timer_for(trial, list(subject.sides.values())), None, {}
         if subject.on_gpu:
             card.warm_up()
-        blocks, estimates = _blocks(timer, cases)
+        contenders = {name: functools.partial(block, timer, side) for name, side in subject.sides.items()}
+        blocks, estimates = rounds.paired(
+            contenders, "solution", timer.method, job.seed, cases, BUDGET_SECONDS[job.depth]
+        )
         times = {name: median(readings) for name, readings in blocks.items()}
         if subject.on_gpu:
             copy_gbps, launch_us = card.copy_gbps(), _launch_costs(timer)
             _require_possible(trial, times, copy_gbps)
         if isinstance(timer, GraphTimer) and timer.overlapping and stats.classify(estimates["baseline"]) == "faster":
             _warn_of_overlap(timer, times["baseline"] - times["solution"])
-    except Wrong as wrong:
-        wrong.failure = replace(wrong.failure, probe=replace(trial.probe, twist=TIMED))
-        raise
-    finally:
-        gc.enable()
     index = subject.kernel.cases.index(case) if case in subject.kernel.cases else -1
     moved = sum(traffic(trial))
     return Timing(

@@ -37,6 +37,7 @@ class Sets:
         self._written = {address(t) for name, t in trial.arguments.tensors().items() if belongs(name, self._mutates)}
         self._given: dict[str, list[Arguments]] = {}
         self._accepted: Results = {}
+        self.checked = True
         for key in self._sources:
             self._fill(key)
 
@@ -72,6 +73,9 @@ class Sets:
         return [
             storage_bytes(t) for at, t in tensors.items() if at and not any(low <= at < high for low, high in spans)
         ]
+
+    def verifies(self, side: Side) -> bool:
+        return self.checked and side is self.trial.subject.solution
 
     def verify(self, results: list[Results]) -> None:
         """Raise Wrong unless every timed call gave the right results."""

@@ -1,0 +1,101 @@
+"""Searching the launch parameters, and writing the winners into the solution."""
+
+import base64
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from ako import evidence, files, machine, workers
+from ako.errors import Refusal, SetupError
+from ako.history import History
+from ako.records.codec import from_data
+from ako.records.common import Problem, Progress
+from ako.records.job import TIMEOUT
+from ako.records.tuning import BUDGET, Search, Tuning
+from ako.stages import upstream
+from ako.task import Task
+
+
+def _search(task: Task, solution: files.Tree, search: Search, progress: Progress, on_gpu: bool) -> workers.Answer:
+    """A configuration that ends its worker is recorded, and a new worker goes on without it."""
+    deadline, sides = time.monotonic() + search.seconds, {"baseline": task.baseline(), "solution": solution}
+    while True:
+        job = workers.job(task, "tune", sides, search=search, interprets=on_gpu)
+        answer = workers.run(task, job, progress, search.timeout)
+        if not answer.failure or not answer.trying or answer.trying in search.crashed:
+            return answer
+        crashed = search.crashed | {answer.trying: answer.failure.message}
+        search = replace(search, crashed=crashed, seconds=max(deadline - time.monotonic(), 0.0))
+
+
+def _problem(task: Task, tuning: Tuning, timed: bool, written: bool) -> Problem | None:
+    for choice in tuning.choices:
+        out = not choice.tuned_us if timed else len(choice.dropped) >= choice.tried
+        if choice.dropped and out and choice.complete:
+            hint = "Work the grid out from the same parameters, and see that the solution passes: "
+            return Problem(
+                f"No configuration is right. The first: {choice.dropped[0].reason}.", hint + task.command("bench")
+            )
+    if any(choice.config for choice in tuning.choices) and not written:
+        return Problem(
+            "No one configuration of @triton.autotune is right on every case, so there is no default for other shapes.",
+            "Add one that is.",
+        )
+    return None
+
+
+def run(
+    task: Task, progress: Progress, budget: float = BUDGET, fresh: bool = False, timeout: float = TIMEOUT
+) -> Tuning:
+    started = time.monotonic()
+    upstream.check(task, progress)
+    solution, store = task.solution(), History(task.path)
+    with ThreadPoolExecutor(1) as pool:
+        card = pool.submit(machine.gpu)
+        known = evidence.gather(task, solution)
+    harness = {name: digest for name, digest in known.task.items() if name.endswith(".py")}
+    journal = store.folder("tuning") / files.digest(
+        repr([known.baseline, known.machine, harness, task.kernel]).encode()
+    )
+    for old in journal.parent.glob("*.jsonl") if fresh else ():
+        old.unlink(missing_ok=True)
+    earlier = next((found.autotuned for found in store.latest("tune", Tuning) if found.autotuned), [])
+    search = Search(task.tune, budget, timeout, str(journal), earlier)
+    answer = _search(task, solution, search, progress, card.result() is not None)
+    if answer.failure:
+        raise Refusal(
+            f"Not tuned, because the solution is wrong: {answer.failure.message}.", f"See: {task.command('bench')}"
+        )
+    if not answer.tuned:
+        raise SetupError(f"It cannot be tuned here: {answer.unchecked}.", "Run it on a GPU with room for every case.")
+    tuning, timed = from_data(Tuning, answer.tuned["tuning"]), answer.tuned["timed"]
+    changes = {name: base64.b64decode(data) for name, data in answer.tuned["files"].items()}
+    notes = [] if timed else [f"There is no GPU, so they were compiled for {tuning.architecture}, and none was timed."]
+    if answer.device == "cuda":
+        answer.warnings += machine.others_warning(card.result()) + machine.throttling_warning()
+    tuning = replace(
+        tuning,
+        files=list(changes),
+        notes=list(dict.fromkeys(notes + answer.notes)),
+        warnings=list(dict.fromkeys(answer.warnings)),
+        error=_problem(task, tuning, timed, bool(changes) or not tuning.autotuned or bool(earlier)),
+        next=_next(task, tuning, bool(changes)),
+    )
+    with store.locked():
+        if changes and task.solution() != solution:
+            raise Refusal(
+                "The solution changed during the search, so nothing was written.", f"Go on: {task.command('tune')}"
+            )
+        number = store.next_run()
+        undo = task.command(f"restore r{number}") if changes else None
+        tuning = replace(tuning, run=number, undo=undo, seconds=round(time.monotonic() - started, 3))
+        with files.changing(task.path / "solution", changes):
+            store.add(number, "tune", known.solution, tuning)
+    return tuning
+
+
+def _next(task: Task, tuning: Tuning, changed: bool) -> str:
+    bench = task.command('bench -m "tuned"')
+    if all(choice.complete for choice in tuning.choices):
+        return bench if changed else ""
+    return f"{task.command('tune')} goes on with the search" + (f"; or {bench}" if changed else "")

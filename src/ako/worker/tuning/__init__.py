@@ -1,0 +1,1 @@
+"""The search for launch parameters."""

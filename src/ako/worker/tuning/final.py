@@ -1,0 +1,165 @@
+"""The last round: check the fastest, time them afresh, and put the winner to hard inputs."""
+
+import functools
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import replace
+from statistics import median
+
+from ako import stats
+from ako.records.cases import label
+from ako.records.job import Probe
+from ako.records.tuning import Choice, Config
+from ako.worker.checks import plan, twists
+from ako.worker.checks.judge import Judge, own_probe
+from ako.worker.faults import Finding, Uncheckable, Wrong
+from ako.worker.timers import card, measure, rounds
+from ako.worker.tuning.compiling import Pool, Work
+from ako.worker.tuning.journal import Journal, Result, identity
+from ako.worker.tuning.race import Race, require_context
+from ako.worker.tuning.rig import Rig
+
+_FINALISTS = 6
+_WITHIN = 1.15
+
+
+class _Out(Exception):
+    """A configuration went wrong while it was timed."""
+
+
+class Final:
+    def __init__(self, rig: Rig, race: Race, journal: Journal) -> None:
+        self._rig, self._subject, self._race, self._group, self._journal = rig, rig.subject, race, race.group, journal
+        self._own = [own_probe(case) for case in self._group.cases]
+        self._timers: list[measure.Timer] = []
+        self._sound: set[str] = set()
+
+    def standing(self) -> list[Result]:
+        """Those that are still in, fastest first."""
+        unique = {identity("", result.config): result for result in self._race.results().values()}
+        return sorted((result for result in unique.values() if result.us), key=lambda result: result.us or 0)
+
+    def _reject(self, config: Config | None, wrong: Wrong) -> None:
+        require_context(self._rig, wrong)
+        probe, config = wrong.failure.probe, config or self._group.present
+        reason = wrong.failure.message + (f", on {probe.name}" if probe else "")
+        self._journal.add(self._group.name, config, Result(config, None, "wrong", reason))
+
+    def _passes(self, config: Config | None, probes: list[Probe]) -> bool:
+        judge, known = Judge(self._subject), self._journal.get(self._group.name, config or self._group.present)
+        if known and known.kind:
+            return False
+        with self._rig.using(self._group, config):
+            try:
+                for probe in probes:
+                    if (outcome := judge.put(probe)) and outcome.status != "passed" and probe.origin == "case":
+                        raise Uncheckable(f"{probe.name} cannot be checked: {outcome.reason}")
+            except Wrong as wrong:
+                self._reject(config, wrong)
+                return False
+        return True
+
+    def _hard_probes(self, config: Config, work: Work) -> Iterator[Probe]:
+        """Those that `config` would serve."""
+        subject, planned = self._subject, plan.Plan(self._subject, [])
+        for case in self._group.cases:
+            for probe in planned.at_true_size(case):
+                if probe.case == case and probe.twist not in twists.VIEWS:
+                    yield probe
+                    continue
+                with suppress(Finding, Uncheckable):
+                    arguments = twists.apply(subject.inputs(probe), probe, subject.kernel.fixed)
+                    with self._rig.using(self._group, config):
+                        reads, whole = self._rig.rehearse(arguments, needs := Work())
+                    if reads.keys() & self._group.keys or not whole:
+                        self._rig.rehearse(arguments, needs, subject.baseline)
+                        work |= needs
+                        yield probe
+
+    def is_sound(self, config: Config) -> bool:
+        subject, work = self._subject, Work()
+        if identity("", config) in self._sound:
+            return True
+        with subject.turn(alone=False):
+            probes = list(self._hard_probes(config, work))
+        assert subject.job.search
+        compiled = [p for p in probes if p.case in self._group.cases and p.twist not in twists.VIEWS]
+        with closing(Pool(work, subject.channel, subject.job.search.timeout)) as pool:
+            if not self._passes(config, [*self._own, *compiled]):
+                return False
+            list(pool.results())
+        if passed := self._passes(config, [probe for probe in probes if probe not in compiled]):
+            self._sound.add(identity("", config))
+        return passed
+
+    def _block(self, config: Config | None) -> float:
+        subject = self._subject
+        with self._rig.using(self._group, config):
+            try:
+                if not self._timers:
+                    trials = [measure.fresh_trial(subject, case) for case in self._group.cases]
+                    self._timers = [measure.timer_for(trial, [subject.solution]) for trial in trials]
+                return stats.geometric_mean(measure.block(timer, subject.solution) for timer in self._timers)
+            except Wrong as wrong:
+                self._timers = []  # it may have spoilt the inputs
+                self._reject(config, wrong)
+                raise _Out from wrong
+
+    def _paired(
+        self, configs: list[Config | None], looks: tuple[int, ...]
+    ) -> tuple[list[float], stats.Estimate | None]:
+        """Each one's time, and the speedup of the first over the last."""
+        subject = self._subject
+        contenders = {str(index): functools.partial(self._block, config) for index, config in enumerate(configs)}
+        with subject.turn(alone=True), rounds.undisturbed():
+            if subject.on_gpu:
+                card.warm_up()
+            if not self._timers:
+                self._block(configs[0])
+            seconds = measure.BUDGET_SECONDS["quick"]
+            blocks, estimates = rounds.paired(
+                contenders, "0", self._timers[0].method, subject.job.seed, 1, seconds, looks
+            )
+        return [median(times) for times in blocks.values()], estimates.get(str(len(configs) - 1))
+
+    def _finalists(self) -> list[Config | None]:
+        finalists: list[Result] = []
+        for result in self.standing():
+            if len(finalists) == _FINALISTS or (finalists and (result.us or 0) > _WITHIN * (finalists[0].us or 0)):
+                break
+            finalists += [result] if self._passes(result.config, self._own) else []
+        return [result.config for result in finalists]
+
+    def _attempt(self, choice: Choice, has_present: bool) -> Choice | None:
+        """None if the winner turned out to be wrong."""
+        self._subject.channel.send("progress", text=f"{label(self._group.cases[0])}: the finalists")
+        if not (finalists := self._finalists()):
+            return choice
+        times = self._paired(finalists, (4,))[0] if len(finalists) > 1 else [0.0]
+        winner = finalists[times.index(min(times))]
+        assert winner is not None
+        # Having been chosen, that timing flatters it. So its figure comes from another.
+        compares = has_present and self._passes(None, self._own)
+        same = compares and winner == self._group.present
+        times, estimate = self._paired([winner, None] if compares and not same else [winner], rounds.LOOKS[:2])
+        choice = replace(
+            choice, method=self._timers[0].method, tuned_us=times[0], verdict="same" if same else "correct"
+        )
+        if estimate:
+            figures = {"speedup": estimate.speedup, "interval": (estimate.low, estimate.high)}
+            choice = replace(choice, before_us=times[1], verdict=stats.classify(estimate), **figures)  # type: ignore[arg-type]
+        if choice.verdict == "same" or (estimate and estimate.speedup <= 1):
+            return choice
+        return replace(choice, config=winner) if self.is_sound(winner) else None
+
+    def run(self, choice: Choice, has_present: bool, deadline: float) -> Choice:
+        """`has_present` is false where the settings so far came from @triton.autotune."""
+        attempts, found = 0, None
+        while not found and (attempts < _FINALISTS or time.monotonic() < deadline):
+            attempts += 1
+            with suppress(_Out):
+                found = self._attempt(choice, has_present)
+        self._timers = []
+        self._subject.release()
+        return found or choice

@@ -1,0 +1,159 @@
+"""The first round: compile the candidates, drop those that cannot run, and time the rest briefly."""
+
+import time
+from contextlib import closing
+from dataclasses import replace
+
+import torch
+from triton.compiler.compiler import max_shared_mem
+
+from ako import stats
+from ako.records.cases import label
+from ako.records.tuning import Config
+from ako.worker.arguments import Arguments
+from ako.worker.checks.judge import own_probe
+from ako.worker.checks.trial import Trial
+from ako.worker.faults import Wrong
+from ako.worker.timers import card, measure, rounds
+from ako.worker.tuning import compiling
+from ako.worker.tuning.compiling import Built, Pool, Work
+from ako.worker.tuning.journal import Journal, Result, identity
+from ako.worker.tuning.optimiser import Optimiser
+from ako.worker.tuning.rig import Group, Rig
+
+_SM90_SHARED = 232_448
+_MOST_THREADS = 1024
+_LARGEST_BATCH = 512
+_HOPELESS = 3  # times the best so far, and 10 µs for timing a single call
+
+
+def require_context(rig: Rig, wrong: Wrong) -> None:
+    """After a fault of the GPU, only a new process can go on."""
+    try:
+        rig.subject.synchronize()
+    except RuntimeError:
+        raise wrong from None
+
+
+class Race:
+    def __init__(self, rig: Rig, group: Group, candidates: list[Config], journal: Journal, timed: bool) -> None:
+        self._rig, self._subject, self._journal, self._timed = rig, rig.subject, journal, timed
+        self.group, self.candidates = group, candidates
+        self._built: dict[str, Built] = {}
+        self._trials: list[Trial] = []
+        self._timers: dict[int, measure.Timer] = {}
+        self._best = min((result.us for result in self.results().values() if result.us), default=float("inf"))
+        self.resumed = self._done = len(self.results())
+
+    def results(self) -> dict[int, Result]:
+        found = (self._journal.get(self.group.name, candidate) for candidate in self.candidates)
+        return {index: result for index, result in enumerate(found) if result}
+
+    def run(self, deadline: float) -> None:
+        """All that are left at once if there is time for that, and otherwise the most promising first."""
+        optimiser, cores = Optimiser(self.candidates, self._subject.job.seed), compiling.cores()
+        each = 1.0 / cores
+        while (left := len(self.candidates) - len(results := self.results())) and time.monotonic() < deadline:
+            started, times = time.monotonic(), {index: result.us for index, result in results.items()}
+            sweeps = left <= _LARGEST_BATCH and left * each < deadline - started
+            batch = optimiser.propose(times, left if sweeps else max(8, 2 * cores))
+            self._batch([self.candidates[index] for index in batch], deadline)
+            each = (time.monotonic() - started) / len(batch)
+        self._trials, self._timers = [], {}
+        self._subject.release()
+
+    def _rehearse(self, candidate: Config, inputs: list[Arguments], work: Work) -> Config:
+        """The part of a candidate that the code reads."""
+        read = set[str]()
+        with self._rig.using(self.group, candidate):
+            for arguments in inputs:
+                reads, whole = self._rig.rehearse(arguments, work)
+                read |= {n for key in self.group.keys for n in reads.get(key, {})} if whole else set(candidate)
+        return {name: value for name, value in candidate.items() if name in read}
+
+    def _batch(self, batch: list[Config], deadline: float) -> None:
+        subject, work = self._subject, Work()
+        waiting: dict[str, tuple[Config, set[str], list[Config]]] = {}
+        with subject.turn(alone=False):
+            inputs = [subject.inputs(own_probe(case)) for case in self.group.cases]
+            for arguments in inputs if self._timed and not self._trials else ():
+                self._rig.rehearse(arguments, work, subject.baseline)
+            first = set(work)
+            for candidate in (candidate for candidate in batch if time.monotonic() < deadline):
+                config = self._rehearse(candidate, inputs, needs := Work())
+                waiting.setdefault(identity("", config), (config, set(needs), []))[2].append(candidate)
+                work |= needs
+        assert subject.job.search
+        work = {key: job for key, job in work.items() if key not in self._built}
+        with closing(Pool(work, subject.channel, subject.job.search.timeout)) as pool:
+            arrivals = pool.results(deadline)
+            while waiting and time.monotonic() < deadline:
+                ready = [name for name, (_, needs, _) in waiting.items() if needs | first <= self._built.keys()]
+                if ready:
+                    self._settle(*waiting.pop(ready[0]))
+                elif arrival := next(arrivals, None):
+                    self._built[arrival[0]] = arrival[1]
+                else:
+                    break
+
+    def _settle(self, config: Config, needs: set[str], candidates: list[Config]) -> None:
+        built = [self._built[key] for key in needs]
+        result = self._journal.get(self.group.name, config) or self._refusal(config, built)
+        if not result:
+            result = Result(config, shared=max((kernel.shared for kernel in built), default=0))
+            result = self._time(result) if self._timed else result
+        for candidate in candidates:
+            self._journal.add(self.group.name, candidate, result)
+        self._done += len(candidates)
+        self._subject.channel.send(
+            "progress", text=f"{label(self.group.cases[0])}: {self._done} of {len(self.candidates)}"
+        )
+
+    def _refusal(self, config: Config, built: list[Built]) -> Result | None:
+        room = max_shared_mem(torch.cuda.current_device()) if self._subject.on_gpu else _SM90_SHARED
+        for kernel in built:
+            if kernel.error:
+                return Result(config, None, "no compile", kernel.error)
+            if kernel.shared > room:
+                return Result(
+                    config, None, "too big", f"it needs {kernel.shared:,} bytes of shared memory, of {room:,}"
+                )
+            if kernel.threads > _MOST_THREADS:
+                return Result(config, None, "too big", f"it needs {kernel.threads:,} threads, of {_MOST_THREADS:,}")
+            if kernel.unordered:
+                return Result(config, None, "wrong", "it is launched with launch_pdl, and never calls gdc_wait()")
+        return None
+
+    def _time(self, result: Result) -> Result:
+        subject = self._subject
+        if not self._trials:
+            with subject.turn(alone=False):
+                self._trials = [measure.fresh_trial(subject, case) for case in self.group.cases]
+        with self._rig.using(self.group, result.config), subject.turn(alone=True), rounds.undisturbed():
+            try:
+                us = stats.geometric_mean(map(self._briefly, range(len(self._trials))))
+            except Wrong as wrong:
+                require_context(self._rig, wrong)
+                kind = "too big" if "OutOfResources" in wrong.failure.message else "wrong"
+                return replace(result, kind=kind, reason=wrong.failure.message)
+        self._best = min(self._best, us)
+        return replace(result, us=us)
+
+    def _briefly(self, index: int) -> float:
+        subject, side = self._subject, self._subject.solution
+        subject.channel.doing(side.name, f"timing {label(self.group.cases[index])}")
+        if index not in self._timers:
+            self._timers[index] = measure.timer_for(self._trials[index], [side])
+            self._timers[index].sets.checked = False  # only finalists need to be right
+            if subject.on_gpu:
+                card.warm_up()
+        timer = self._timers[index]
+        if subject.on_gpu:
+            arguments = timer.sets.given(side)[0]
+            with subject.running(side):
+                timer.sets.restore()
+                arguments.give(side.entry)  # this loads its kernels
+                single = card.timed(lambda: arguments.give(side.entry))()
+            if len(self._trials) == 1 and timer.method == "graph" and single > _HOPELESS * self._best + 10:
+                return single
+        return timer.block(side)

@@ -1,0 +1,172 @@
+"""The tuning job, from the solution as it is to the files that hold the winners."""
+
+import base64
+import hashlib
+import math
+import os
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from ako.errors import SetupError
+from ako.records.cases import describe
+from ako.records.tuning import Choice, Config, Dropped, Search, Tuning, constraint, holds
+from ako.worker.checks.judge import Judge, own_probe
+from ako.worker.subject import Subject
+from ako.worker.tuning import optimiser, rewrite, survey, table
+from ako.worker.tuning.final import Final
+from ako.worker.tuning.journal import Journal, identity
+from ako.worker.tuning.race import Race
+from ako.worker.tuning.rig import Group, Rig
+
+Tree = dict[str, bytes]
+_SMALLEST_SHARED = 101_376  # of any card since Ampere
+_FINAL_SECONDS = 1.5
+
+
+def _adopt(subject: Subject, tree: Tree) -> None:
+    folder = Path(subject.job.cache, hashlib.sha256(repr(tree).encode()).hexdigest()[:16])
+    for name, data in tree.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (draft := folder / f"{name}.{os.getpid()}").write_bytes(data)
+        draft.replace(folder / name)
+    subject.adopt(str(folder))
+
+
+def _axes(search: Search, autotuned: list[list[Config]]) -> list[list[Config]]:
+    listed = search.space.parameters
+    axes = [[{n: value for n, value in config.items() if n not in listed} for config in axis] for axis in autotuned]
+    return axes + [[{name: value} for value in values] for name, values in listed.items()]
+
+
+def _candidates(search: Search, axes: list[list[Config]], group: Group) -> list[Config]:
+    def allowed(config: Config) -> bool:
+        for text, case in ((text, case) for text in search.space.constraints for case in group.cases):
+            try:
+                if not holds(text, case | config):
+                    return False
+            except ZeroDivisionError:
+                return False
+            except Exception as error:
+                unknown = sorted(constraint(text)[1].difference(case | config))
+                cause = f"there is no `{unknown[0]}`" if unknown else str(error)
+                raise SetupError(f"The constraint `{text}` fails on {describe(case)}: {cause}.", "Mend it.") from error
+        return True
+
+    if not (found := optimiser.candidates(axes, allowed)):
+        raise SetupError(
+            f"No configuration meets the constraints on {group.name}.", "Loosen them, or list more values."
+        )
+    return found
+
+
+def _journal(subject: Subject, search: Search, prepared: Tree, rig: Rig, names: set[str]) -> Journal:
+    """Times hold for the same code, whatever its table says of the parameters that are searched."""
+    others = [
+        (file, shape, name, value)
+        for file, found in rig.tables().items()
+        for shape, config in found.get(_card(subject), {}).items()
+        for name, value in config.items()
+        if name not in names
+    ]
+    side = subject.solution
+    code = {file: table.written(data, {}) if file in rig.tables() else data for file, data in prepared.items()}
+    imported = sorted(digest for path, digest in side.overlay.digests.items() if not side.file(path))
+    digest = hashlib.sha256(repr([code, imported, others]).encode()).hexdigest()[:16]
+    return Journal(f"{search.journal}-{digest}.jsonl", search.crashed)
+
+
+def _card(subject: Subject) -> tuple[int, int] | str:
+    return torch.cuda.get_device_capability() if subject.on_gpu else "cpu"
+
+
+def _tally(race: Race, choice: Choice) -> Choice:
+    results = race.results()
+    out = {identity("", r.config): Dropped(r.config, r.kind, r.reason) for r in results.values() if r.kind}
+    whole = len(results) == len(race.candidates)
+    return replace(choice, tried=len(results), resumed=race.resumed, complete=whole, dropped=list(out.values()))
+
+
+def _default(finals: list[Final], choices: list[Choice]) -> Config | None:
+    """What stands in for @triton.autotune on other shapes: right on every case, fast, and small if it can be."""
+    times = [{identity("", result.config): result for result in final.standing()} for final in finals]
+
+    def rank(name: str) -> tuple[bool, int, float]:
+        found = [results[name] for results in times if name in results]
+        won = any(choice.config == found[0].config for choice in choices)
+        overall = sum(math.log(result.us or 1) for result in found) - 0.03 * won  # a winner is checked already
+        return any(result.shared > _SMALLEST_SHARED for result in found), -len(found), overall
+
+    results = {name: result for found in times for name, result in found.items()}
+    for name in sorted(results, key=rank)[:12]:
+        if all(final.is_sound(results[name].config) for final in finals):
+            return results[name].config
+    return None
+
+
+def _written(rig: Rig, prepared: Tree, groups: list[Group], choices: list[Choice]) -> Tree:
+    tables, card = rig.tables(), _card(rig.subject)
+    for group, config in ((group, c.config) for group, c in zip(groups, choices, strict=True) if c.config):
+        with rig.using(group, config):
+            reads = {key: read for case in group.cases for key, read in rig.reads(case, True).items()}
+        for file, shape in sorted(reads.keys() & group.keys, key=repr):
+            entries, used = tables[file].setdefault(card, {}), reads[file, shape]
+            entries[shape] = {n: value for n, value in (entries.get(shape, {}) | config).items() if n in used}
+    return prepared | {file: table.written(prepared[file], found) for file, found in tables.items()}
+
+
+def tune(subject: Subject) -> None:
+    search, started = subject.job.search, time.monotonic()
+    assert search
+    folder = Path(subject.solution.folder)
+    tree = {
+        path.relative_to(folder).as_posix(): path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()
+    }
+    survey.skip_autotuning()
+    found, launches = survey.survey(subject)
+    timed, decorated = subject.on_gpu or not launches, rewrite.autotuned(found)
+    autotuned = decorated or [axis for axis in search.autotuned if _still_read(axis, tree)]
+    if not (axes := _axes(search, autotuned)):
+        raise SetupError(
+            "There is nothing to tune: ako.yaml has no `tune`, and no case runs a kernel with @triton.autotune.",
+            "List the parameters and their values, as in: tune: {BLOCK: [256, 512, 1024], num_warps: [4, 8]}",
+        )
+    names = list(dict.fromkeys(name for axis in axes for name in axis[0]))
+    if (prepared := rewrite.prepare(tree, found, names, {})) != tree:
+        _adopt(subject, prepared)
+    rig = Rig(subject)
+    if not (groups := rig.groups(set(names), timed)):
+        raise SetupError("No case reads any of the parameters.", "Add a case that reaches the code that uses them.")
+    journal = _journal(subject, search, prepared, rig, set(names))
+    races = [Race(rig, group, _candidates(search, axes, group), journal, timed) for group in groups]
+    end = time.monotonic() + search.seconds
+    deadline = end - min(search.seconds / 3, _FINAL_SECONDS * len(groups)) * timed
+    for index, race in enumerate(sorted(races, key=lambda race: len(race.candidates) - race.resumed)):
+        race.run(time.monotonic() + (deadline - time.monotonic()) / (len(races) - index))
+    searched = time.monotonic() - started
+    finals, default, result = [Final(rig, race, journal) for race in races], None, tree
+    choices = [Choice(race.group.cases, len(race.candidates), 0) for race in races]
+    if timed:
+        choices = [final.run(choice, not decorated, end) for final, choice in zip(finals, choices, strict=True)]
+        default = _default(finals, choices) if decorated else None
+    if any(choice.config for choice in choices) and (default or not decorated):
+        result = _written(rig, rewrite.prepare(tree, found, names, default or {}), groups, choices)
+        _adopt(subject, result)  # what is written must itself be right
+        for case in subject.kernel.cases:
+            Judge(subject).put(own_probe(case))
+    card = _card(subject) if timed else (9, 0)
+    tuning = Tuning(
+        [_tally(race, choice) for race, choice in zip(races, choices, strict=True)],
+        card if isinstance(card, str) else f"sm_{card[0]}{card[1]}",
+        autotuned,
+        default,
+        round(searched, 3),
+    )
+    changed = {name: base64.b64encode(data).decode() for name, data in result.items() if data != tree[name]}
+    subject.channel.send("tuned", tuning=tuning, files=changed, timed=timed)
+
+
+def _still_read(axis: list[Config], tree: Tree) -> bool:
+    return all(any(f'{table.LOCAL}.get("{name}"'.encode() in data for data in tree.values()) for name in axis[0])

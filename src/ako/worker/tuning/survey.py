@@ -1,0 +1,116 @@
+"""What a solution does on the task's cases, seen with no kernel launched."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from types import FrameType
+from typing import Any
+
+import torch
+from triton.compiler.errors import CompilationError
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.errors import OutOfResources, PTXASError
+
+from ako.records.cases import is_size
+from ako.records.job import Probe
+from ako.worker import launches
+from ako.worker.checks.judge import own_probe
+from ako.worker.faults import Finding, Uncheckable, Wrong
+from ako.worker.loading.sides import Side
+from ako.worker.subject import Subject
+from ako.worker.tuning.findings import Findings, Kernel, Tensor
+
+
+def _first_that_runs(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+    configs = tuner.prune_configs(kwargs)
+    for config in configs:
+        try:
+            if config.pre_hook:
+                config.pre_hook(tuner.nargs | kwargs | config.all_kwargs())
+            return tuner.fn.run(*args, **kwargs, **config.all_kwargs())
+        except (OutOfResources, CompilationError, PTXASError):
+            if config is configs[-1]:
+                raise
+    return None
+
+
+def skip_autotuning() -> None:
+    """The baseline is wanted only for its results, so its @triton.autotune need not search."""
+    Autotuner.run = _first_that_runs
+
+
+def _described(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return Tensor(tuple(value.shape))
+    return value if isinstance(value, int | str | torch.dtype) else None
+
+
+@dataclass
+class _Watch:
+    side: Side
+    found: Findings = field(default_factory=Findings)
+    launched: bool = False
+
+    @contextmanager
+    def watching(self, run: tuple[int, str], launching: bool) -> Iterator[None]:
+        def on_call(frame: FrameType, event: str, _: Any) -> None:
+            code = frame.f_code
+            if event == "call" and (file := self.side.file(code.co_filename)):
+                names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+                calls = self.found.calls.setdefault((file, code.co_firstlineno), {})
+                calls.setdefault(run, {name: _described(frame.f_locals.get(name)) for name in names})
+
+        def on_launch(kernel: Any, launch: Callable[..., Any]) -> Any:
+            self.launched, frame = True, sys._getframe()
+            while frame.f_back and not self.side.file(frame.f_code.co_filename):
+                frame = frame.f_back
+            if file := self.side.file(frame.f_code.co_filename):
+                defaults = {p.name: p.default for p in kernel.params if p.has_default}
+                self.found.launches[file, frame.f_lineno] = Kernel(kernel.fn.__name__, kernel.arg_names, defaults)
+            return launch() if launching else None
+
+        def on_autotune(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+            code = tuner.base_fn.__code__
+            if file := self.side.file(code.co_filename):
+                hooked = [{"pre_hook": config.pre_hook} if config.pre_hook else {} for config in tuner.configs]
+                configs = [config.all_kwargs() | hook for config, hook in zip(tuner.configs, hooked, strict=True)]
+                self.found.autotuned[file, code.co_name] = configs
+            return _first_that_runs(tuner, *args, **kwargs)
+
+        with launches.intercepted(on_launch), launches.replaced(Autotuner, "run", on_autotune):
+            sys.setprofile(on_call)
+            try:
+                yield
+            finally:
+                sys.setprofile(None)
+
+    def call(self, subject: Subject, probe: Probe, run: tuple[int, str]) -> None:
+        arguments = subject.inputs(probe)
+        subject.channel.doing(self.side.name, f"looking at {probe.name}", probe)
+        for launching in (False, True)[: 1 + subject.on_gpu]:  # a wrapper may need its kernels' results
+            try:
+                with subject.running(self.side), self.watching(run, launching):
+                    arguments.map(lambda _, leaf: leaf, self.side).give(self.side.entry)
+                return
+            except Wrong:
+                if launching or not self.launched:
+                    raise
+
+
+def survey(subject: Subject) -> tuple[Findings, bool]:
+    """The findings, and whether either side launches a Triton kernel."""
+    watch, other = _Watch(subject.solution), _Watch(subject.baseline)
+    with subject.turn(alone=False):
+        for index, case in enumerate(subject.kernel.cases):
+            watch.call(subject, own_probe(case), (index, ""))
+        first = own_probe(min(subject.kernel.cases, key=lambda case: sum(filter(is_size, case.values()))))
+        for key in (key for key in subject.kernel.vary if is_size(first.case.get(key))):
+            with suppress(Finding, Uncheckable, Wrong):
+                doubled = replace(first, case=first.case | {key: 2 * first.case[key]}, origin="generated")
+                watch.call(subject, doubled, (subject.kernel.cases.index(first.case), key))
+        if not subject.on_gpu:
+            with suppress(Wrong):
+                other.call(subject, first, (0, ""))
+    return watch.found, watch.launched or other.launched

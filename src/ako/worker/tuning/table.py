@@ -1,0 +1,74 @@
+"""The table of tuned settings, and the function that reads it, as they stand in a solution."""
+
+import ast
+import json
+from typing import Any
+
+from ako.records.tuning import Config
+from ako.worker.tuning.source import Source
+
+TABLE, LOOKUP, LOCAL = "_TUNED", "_tuned", "tuned"
+Table = dict[Any, dict[tuple[Any, ...], Config]]  # architecture -> shape -> settings
+_WIDTH = 120
+_BLOCK = f'''# Written by `ako tune`: the fastest settings, by compute capability and by the shape given to {LOOKUP}.
+{TABLE} = {{}}  # fmt: skip
+
+
+@functools.cache
+def {LOOKUP}(device, *shape):
+    """Any other card or shape gets no settings, and so keeps the defaults."""
+    card = torch.cuda.get_device_capability(device) if device.type == "cuda" and torch.version.cuda else device.type
+    return {TABLE}.get(card, {{}}).get(shape, {{}})'''
+
+
+def literal(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"({', '.join(map(literal, value))}{',' * (len(value) == 1)})"
+    return json.dumps(value) if isinstance(value, str) else repr(value)
+
+
+def imports(source: Source, name: str) -> bool:
+    """Whether the file binds the module `name` under that name."""
+    plain = [alias for node in source.tree.body if isinstance(node, ast.Import) for alias in node.names]
+    return any(alias.name.partition(".")[0] == name and not alias.asname for alias in plain)
+
+
+def _value(source: Source) -> ast.expr | None:
+    assignments = [node for node in source.tree.body if isinstance(node, ast.Assign)]
+    return next((node.value for node in assignments if ast.unparse(node.targets[0]) == TABLE), None)
+
+
+def install(source: Source) -> None:
+    """The table comes last: Triton compiles a kernel again when its line number moves."""
+    if _value(source):
+        return
+    body = source.tree.body
+    code = [node for node in body if not isinstance(node, ast.Expr) and getattr(node, "module", "") != "__future__"]
+    if missing := [f"import {name}" for name in ("functools", "torch") if not imports(source, name)]:
+        source.before(code[0], "\n\n".join(missing), gap=int("torch" in ast.unparse(code[0])))
+    if isinstance(body[-1], ast.If) and "__name__" in ast.unparse(body[-1].test):
+        source.before(body[-1], _BLOCK, gap=2)
+    else:
+        source.append(_BLOCK)
+
+
+def _entry(shape: tuple[Any, ...], config: Config) -> list[str]:
+    items = [f"{literal(name)}: {literal(value)}" for name, value in config.items()]
+    if len(line := f"        {literal(shape)}: {{{', '.join(items)}}},") <= _WIDTH:
+        return [line]
+    lines = [" " * 11]
+    for item in items:
+        lines += [" " * 11] * (len(lines[-1]) + len(item) + 2 > _WIDTH)
+        lines[-1] += f" {item},"
+    return [f"        {literal(shape)}: {{", *lines, "        },"]
+
+
+def written(data: bytes, table: Table) -> bytes:
+    """A file with its table replaced."""
+    source, lines = Source(data), []
+    for card, entries in table.items():
+        rows = [line for shape, config in entries.items() for line in _entry(shape, config)]
+        lines += [f"    {literal(card)}: {{", *rows, "    },"] if rows else []
+    if value := _value(source):
+        source.replace(value, "\n".join(["{", *lines, "}"]) if lines else "{}")
+    return source.edited()

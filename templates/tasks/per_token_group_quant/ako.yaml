@@ -1,0 +1,33 @@
+# FP8 or int8 quantisation with one scale for each group, in three layouts
+name: per_token_group_quant
+entry: kernel.py:quantize
+reference: harness.py:reference
+inputs: harness.py:make_inputs
+cases:
+  - {rows: 128, hidden: 7168, group: 128, to: float8_e4m3fn, layout: row}
+  - {rows: 8192, hidden: 7168, group: 128, to: float8_e4m3fn, layout: row}
+grid:
+  - rows: [1, 4, 16, 127, 128, 4096]
+    hidden: [128, 384, 1664, 7168, 16384]
+    layout: [row, column, ue8m0]
+  - rows: [127]
+    hidden: [1664]
+    group: [16, 32, 64, 128]
+    to: [float8_e4m3fn, int8]
+    layout: [row, column, ue8m0]
+vary: [rows]
+mutates: [codes, scales]
+fixed: [codes, scales]
+tune:
+  ROWS: [1, 2, 4]
+  GROUPS: [4, 8, 16, 32, 64]
+  num_warps: [1, 2, 4, 8]
+  PDL: [true]
+  PREFETCH: [false, true]
+  constraints:
+    - 16 <= ROWS * GROUPS * group / (32 * num_warps) <= 32  # elements for each thread
+peers:
+  PyTorch: harness.py:reference
+  torch.compile: peers.py:compiled
+  SGLang: {entry: peers.py:sglang, optional: true}
+  SGLang JIT: {entry: peers.py:sglang_jit, optional: true}

@@ -1,0 +1,96 @@
+import functools
+
+import torch
+import triton
+import triton.language as tl
+from triton.language.extra import libdevice
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+
+
+@triton.jit
+def _prefetch(pointers, mask):
+    """Ask L2 for these addresses. Unlike a load, that is safe while the kernel before may still write them."""
+    code: tl.constexpr = "{ .reg .pred p; setp.ne.b32 p, $2, 0; @p prefetch.global.L2 [$1]; mov.b32 $0, 0; }"
+    tl.inline_asm_elementwise(code, "=r,l,r", [pointers.to(tl.int64), mask.to(tl.int32)], tl.int32, False, 1)
+
+
+@triton.jit
+def _quantize(
+    x_ptr, codes_ptr, scales_ptr, counts_ptr, x_expert_stride, x_stride,
+    scale_expert_stride, scale_row_stride, scale_stride, rows, hidden: tl.constexpr, GROUP: tl.constexpr,
+    SILU: tl.constexpr, ROWS: tl.constexpr, GROUPS: tl.constexpr, PDL: tl.constexpr, PREFETCH: tl.constexpr,
+):  # fmt: skip
+    """A tile is ROWS x GROUPS x GROUP. Each thread holds a run of one group, so a maximum needs few shuffles."""
+    expert = tl.program_id(1).to(tl.int64)
+    x_ptr += expert * x_expert_stride
+    codes_ptr += expert * rows * hidden
+    scales_ptr += expert * scale_expert_stride
+    across: tl.constexpr = (hidden - 1) // (GROUPS * GROUP) + 1
+    row = (tl.program_id(0) // across).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None, None]
+    groups = tl.program_id(0) % across * GROUPS + tl.arange(0, GROUPS)[None, :, None]
+    columns = groups * GROUP + tl.arange(0, GROUP)[None, None, :]
+    x_ptr += row * x_stride
+    wanted, real = row < rows, groups < hidden // GROUP
+    if PREFETCH:
+        lines = groups * GROUP + tl.arange(0, GROUP // 32)[None, None, :] * 32
+        _prefetch(x_ptr + lines, wanted & real)
+        if SILU:
+            _prefetch(x_ptr + hidden + lines, wanted & real)
+    if PDL:  # all above overlaps with the kernel before, and the next one may get ready now
+        gdc_wait()
+        gdc_launch_dependents()
+    if counts_ptr is not None:
+        wanted &= row < tl.load(counts_ptr + expert)
+    x = tl.load(x_ptr + columns, wanted & real, other=0.0).to(tl.float32)
+    if SILU:
+        x = x * tl.sigmoid(x) * tl.load(x_ptr + hidden + columns, wanted & real, other=0.0)
+    top: tl.constexpr = 127.0 if codes_ptr.dtype.element_ty == tl.int8 else 448.0
+    largest = tl.maximum(tl.max(tl.abs(x), 2, keep_dims=True), 1e-10)
+    scales_ptr += row * scale_row_stride
+    if scales_ptr.dtype.element_ty == tl.int32:
+        # Only an exact division rounds up to the right power of two.
+        exponent = (tl.div_rn(largest, top).to(tl.int32, bitcast=True) + 0x7FFFFF) >> 23
+        scale = (exponent << 23).to(tl.float32, bitcast=True)
+        byte_ptr = (scales_ptr + groups // 4 * scale_stride).to(tl.pointer_type(tl.uint8)) + groups % 4
+        tl.store(byte_ptr, tl.where(real, exponent, 0), wanted & (groups // 4 * 4 < hidden // GROUP))
+    else:
+        scale = largest / top
+        tl.store(scales_ptr + groups * scale_stride, scale, wanted & real)
+    codes = x * (1 / scale)  # no clamp is needed: these exceed `top` by a rounding at most
+    if top == 127:
+        codes = libdevice.rint(codes)
+    tl.store(codes_ptr + row * hidden + columns, codes, wanted & real)
+
+
+def quantize(
+    x: torch.Tensor,
+    codes: torch.Tensor,
+    scales: torch.Tensor,
+    group: int,
+    silu_and_mul: bool = False,
+    counts: torch.Tensor | None = None,
+) -> None:
+    """Fill `codes` and `scales`. The scales may have any strides; as int32 they hold four ue8m0 exponents each.
+
+    With `silu_and_mul`, a row of x is a gate and then its values. Only an expert's first `counts` rows are written.
+    """
+    assert x.stride(-1) == 1 and codes.is_contiguous(), "rows must be contiguous"
+    experts, rows, hidden = codes.shape
+    tuned = _tuned(x.device, triton.next_power_of_2(rows), hidden, group, silu_and_mul, x.dtype)
+    together, groups, pdl = tuned.get("ROWS", 2), tuned.get("GROUPS", 1024 // group), tuned.get("PDL", False)
+    _quantize[(triton.cdiv(rows, together) * triton.cdiv(hidden, groups * group), experts)](
+        x, codes, scales, counts, *x.stride()[:2], *scales.stride(), rows, hidden, group, silu_and_mul,
+        ROWS=together, GROUPS=groups, PDL=pdl, PREFETCH=tuned.get("PREFETCH", False),
+        num_warps=tuned.get("num_warps", 4), launch_pdl=pdl,
+    )  # fmt: skip
+
+
+# Written by `ako tune`: the fastest settings, by compute capability and by the shape given to _tuned.
+_TUNED = {}  # fmt: skip
+
+
+@functools.cache
+def _tuned(device, *shape):
+    """Any other card or shape gets no settings, and so keeps the defaults."""
+    card = torch.cuda.get_device_capability(device) if device.type == "cuda" and torch.version.cuda else device.type
+    return _TUNED.get(card, {}).get(shape, {})

@@ -1,0 +1,67 @@
+import functools
+
+import torch
+import triton
+import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+
+
+@triton.jit
+def _prefetch(pointers, mask):
+    """Ask L2 for these addresses. Unlike a load, that is safe while the kernel before may still write them."""
+    code: tl.constexpr = "{ .reg .pred p; setp.ne.b32 p, $2, 0; @p prefetch.global.L2 [$1]; mov.b32 $0, 0; }"
+    tl.inline_asm_elementwise(code, "=r,l,r", [pointers.to(tl.int64), mask.to(tl.int32)], tl.int32, False, 1)
+
+
+@triton.jit
+def _rotary(
+    x_ptr, cos_ptr, sin_ptr, out_ptr, tokens, heads: tl.constexpr, dim: tl.constexpr,
+    TOKENS: tl.constexpr, HEADS: tl.constexpr, DIM: tl.constexpr, PDL: tl.constexpr, PREFETCH: tl.constexpr,
+):  # fmt: skip
+    across: tl.constexpr = (heads - 1) // HEADS + 1
+    token = (tl.program_id(0) // across).to(tl.int64) * TOKENS + tl.arange(0, TOKENS)[:, None, None]
+    head = tl.program_id(0) % across * HEADS + tl.arange(0, HEADS)[None, :, None]
+    columns, pairs = tl.arange(0, DIM)[None, None, :], tl.arange(0, DIM // 2)[None, None, :]
+    start = ((tl.program_id(1).to(tl.int64) * tokens + token) * heads + head) * dim
+    wanted = (token < tokens) & (head < heads)
+    if PREFETCH:
+        lines = tl.arange(0, DIM // 32)[None, None, :]
+        _prefetch(x_ptr + start + lines * 32, wanted & (lines * 32 < dim))
+        _prefetch(cos_ptr + token * (dim // 2) + lines * 16, wanted & (head == 0) & (lines * 32 < dim))
+        _prefetch(sin_ptr + token * (dim // 2) + lines * 16, wanted & (head == 0) & (lines * 32 < dim))
+    if PDL:  # all above overlaps with the kernel before, and the next one may get ready now
+        gdc_wait()
+        gdc_launch_dependents()
+    # Whole rows are loaded and stored 16 bytes at a time. The pairs are taken apart in registers.
+    x = tl.load(x_ptr + start + columns, wanted & (columns < dim)).to(tl.float32)
+    cos = tl.load(cos_ptr + token * (dim // 2) + pairs, wanted & (pairs < dim // 2))
+    sin = tl.load(sin_ptr + token * (dim // 2) + pairs, wanted & (pairs < dim // 2))
+    even, odd = x.reshape(TOKENS, HEADS, DIM // 2, 2).split()
+    turned = tl.join(even * cos - odd * sin, odd * cos + even * sin).reshape(TOKENS, HEADS, DIM)
+    tl.store(out_ptr + start + columns, turned, wanted & (columns < dim))
+
+
+def rotary(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
+    """x is [batch, tokens, heads, dim]; cos and sin are [tokens, dim / 2], and turn each pair of neighbours."""
+    batch, tokens, heads, dim = x.shape
+    x, cos, sin = x.contiguous(), cos.contiguous(), sin.contiguous()
+    out = torch.empty_like(x)
+    tuned = _tuned(x.device, triton.next_power_of_2(tokens), heads, dim, x.dtype)
+    together, some, pdl = tuned.get("TOKENS", 2), tuned.get("HEADS", 8), tuned.get("PDL", False)
+    _rotary[(triton.cdiv(tokens, together) * triton.cdiv(heads, some), batch)](
+        x, cos, sin, out, tokens, heads, dim,
+        TOKENS=together, HEADS=some, DIM=triton.next_power_of_2(dim), PDL=pdl, PREFETCH=tuned.get("PREFETCH", False),
+        num_warps=tuned.get("num_warps", 4), launch_pdl=pdl,
+    )  # fmt: skip
+    return out
+
+
+# Written by `ako tune`: the fastest settings, by compute capability and by the shape given to _tuned.
+_TUNED = {}  # fmt: skip
+
+
+@functools.cache
+def _tuned(device, *shape):
+    """Any other card or shape gets no settings, and so keeps the defaults."""
+    card = torch.cuda.get_device_capability(device) if device.type == "cuda" and torch.version.cuda else device.type
+    return _TUNED.get(card, {}).get(shape, {})

@@ -1,0 +1,27 @@
+import functools
+import os
+
+import torch
+
+os.environ.setdefault("TRTLLM_ENABLE_PDL", "1")  # SGLang's kernel asks for it
+
+
+def pytorch(x, weight, out_dtype):
+    """cuBLAS"""
+    return x @ weight.T if out_dtype == x.dtype else torch.mm(x, weight.T, out_dtype=out_dtype)
+
+
+@functools.cache
+def _compiled():
+    options = {"coordinate_descent_tuning": True, "triton.enable_pdl": True}
+    return torch.compile(pytorch, dynamic=False, options=options)
+
+
+def compiled(*arguments):
+    return _compiled()(*arguments)
+
+
+def sglang(x, weight, out_dtype):
+    from sgl_kernel import dsv3_router_gemm
+
+    return dsv3_router_gemm(x, weight, out_dtype)

@@ -1,0 +1,106 @@
+import ast
+import math
+import random
+import textwrap
+
+import pytest
+
+from ako.errors import SetupError
+from ako.records.tuning import holds
+from ako.worker.tuning import optimiser, rewrite, table
+from ako.worker.tuning.findings import Findings, Kernel, Tensor
+
+KERNEL = Kernel("kernel", ["x_ptr", "n", "BLOCK", "EVEN"], {"EVEN": False})
+CALLS = {(0, ""): {"x": Tensor((38, 4096))}, (0, "rows"): {"x": Tensor((76, 4096))}}
+
+
+def prepared(body, names, head="import torch\nimport triton\n", calls=CALLS, configs=None, signature="x", newline="\n"):
+    text = f"{head}\n\ndef run({signature}):\n{textwrap.indent(textwrap.dedent(body).strip(), '    ')}\n"
+    lines = list(enumerate(text.splitlines(), 1))
+    found = Findings(
+        {("k.py", n): calls for n, line in lines if line.startswith("def run")},
+        {("k.py", n): KERNEL for n, line in lines if "kernel[" in line},
+        {("k.py", "kernel"): configs} if configs else {},
+    )
+    data = rewrite.prepare({"k.py": text.replace("\n", newline).encode()}, found, names, {})["k.py"]
+    ast.parse(data)
+    return data.decode()
+
+
+@pytest.mark.parametrize(
+    ("body", "name", "expected"),
+    [
+        ("kernel[g](x, 1, BLOCK=64)", "BLOCK", 'BLOCK=tuned.get("BLOCK", 64))'),
+        ("kernel[g](x, 'é', 64)", "BLOCK", "'é', tuned.get(\"BLOCK\", 64))"),
+        ("size = 64\nkernel[(n // size,)](x, 1, BLOCK=size)", "BLOCK", 'size = tuned.get("BLOCK", 64)'),
+        ("B, w = pick(x)  # why\nkernel[g](x)", "B", '# why\n    B = tuned.get("B", B)\n'),
+        ("B = 8\nB = min(B, 4)", "B", 'B = tuned.get("B", 8)\n    B = min(B, 4)'),
+        ("kernel[g](x, (1 + 2))", "num_warps", '(1 + 2), num_warps=tuned.get("num_warps", 4))'),
+        ("kernel[g](\n    x,\n    1,\n)", "EVEN", '1,\n        EVEN=tuned.get("EVEN", False),\n    )'),
+        ("kernel[g](x)", "kernel.num_stages", 'num_stages=tuned.get("kernel.num_stages", 3)'),
+    ],
+)
+def test_a_parameter_is_read_from_the_table_where_it_was_set(body, name, expected):
+    source = prepared(body, [name])
+    assert expected in source
+    assert "tuned = _tuned(x.device, *map(triton.next_power_of_2, x.shape[:1]), *x.shape[1:], x.dtype)" in source
+
+
+def test_line_ends_a_byte_order_mark_and_the_docstring_stay():
+    source = prepared('"""Text."""\nB = 1', ["B"], head='\ufeff"""Head."""\n\nimport os\n', newline="\r\n")
+    assert source.startswith('\ufeff"""Head."""\r\n\r\nimport functools') and '"""Text."""\r\n    tuned = ' in source
+    assert source.count("\n") == source.count("\r\n") and "import torch" in source
+
+
+def test_the_shape_has_only_what_tells_calls_apart():
+    call = {"a": Tensor((9, 64)), "b": Tensor((64, 32)), "s": Tensor((9,)), "flag": True, "bias": Tensor((7,))}
+    calls = {(0, ""): call, (1, ""): call | {"flag": False}}
+    source = prepared("B = 1", ["B"], calls=calls, signature="a, b, s, flag, bias=None")
+    assert "_tuned(a.device, *a.shape, *b.shape[1:], flag, a.dtype)" in source
+
+
+def test_autotune_is_taken_off_and_every_launch_gets_its_parameters():
+    head = "import triton\n\n\n@triton.autotune(\n    CONFIGS, key=[]\n)\n@triton.jit\ndef kernel(): ...\n"
+    head += "\n\ndef unreached(x):\n    kernel[g](x)\n"
+    source = prepared("kernel[g](x)", [], head, configs=[{"BLOCK": 8, "num_ctas": 1}, {"BLOCK": 16, "num_ctas": 1}])
+    assert "autotune" not in source and "\n\n@triton.jit" in source
+    assert "kernel[g](x, BLOCK=8)" in source and 'kernel[g](x, BLOCK=tuned.get("BLOCK", 8))' in source
+    with pytest.raises(SetupError, match="pre_hook"):
+        prepared("kernel[g](x)", [], head, configs=[{"pre_hook": print}])
+
+
+def test_any_table_reads_back_as_it_was_written():
+    chance, source = random.Random(0), prepared("B = 1", ["B"]).encode()
+    values = [0, 128, True, None, 0.5, 'a "word"', "é\\"]
+    for _ in range(100):
+        entries = {
+            tuple(chance.choices(values, k=chance.randrange(4))): {
+                f"NAME_{n}": chance.choice(values) for n in range(chance.randrange(1, 14))
+            }
+            for _ in range(chance.randrange(1, 4))
+        }
+        source = table.written(source, {(9, 0): entries})
+        assert ast.literal_eval(ast.parse(source).body[-2].value) == {(9, 0): entries}
+        assert max(map(len, source.decode().splitlines())) <= 120
+
+
+def test_constraints_take_dotted_names_and_a_few_functions():
+    assert holds("k.num_warps * 32 <= min(BLOCK, cdiv(n, 3))", {"k.num_warps": 2, "BLOCK": 64, "n": 190})
+    assert not holds("layout in ('row',) and not PDL", {"layout": "row", "PDL": True})
+
+
+def test_the_optimiser_finds_the_floor_of_a_valley_in_a_few_steps():
+    axes = [[{name: 2**power} for power in range(8)] for name in "abcd"]
+    configs = optimiser.candidates(axes, lambda config: config["a"] <= 64)
+
+    def cost(config):
+        a, b, c, _ = map(math.log2, config.values())
+        return None if a + b > 11 else 1 + 0.1 * ((a + b - 9) ** 2 + (a - 5) ** 2 + abs(c - 2))
+
+    for seed in range(3):
+        search, times = optimiser.Optimiser(configs, seed), {}
+        for _ in range(10):
+            batch = search.propose(times, 8)
+            assert len({*batch, *times}) == len(times) + 8
+            times |= {index: cost(configs[index]) for index in batch}
+        assert min(filter(None, times.values())) == 1
