@@ -42,8 +42,11 @@ def _double(x_ptr, out_ptr, size, BLOCK: tl.constexpr, MODE: tl.constexpr = 0):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     x = tl.load(x_ptr + at, at < size)
     if MODE == 2:
-        tile = tl.load(x_ptr + (tl.arange(0, 64)[:, None] + tl.arange(0, 2048)[None, :]) % size).to(tl.float16)
-        x += tl.sum(tl.dot(tile, tile.T)) * 0
+        total = tl.zeros((32, 32), tl.float32)
+        for _ in tl.range(size, num_stages=10):
+            tile = tl.load(x_ptr + _ * 256 + tl.arange(0, 32)[:, None] * 256 + tl.arange(0, 256)[None, :])
+            total = tl.dot(tile, tile.T, total)
+        x += tl.sum(total)
     tl.store(out_ptr + at, x * 2, at < size)
 
 

@@ -5,6 +5,8 @@ import codecs
 import itertools
 import re
 
+WIDTH = 120
+
 
 class Source:
     def __init__(self, data: bytes) -> None:
@@ -14,6 +16,7 @@ class Source:
         self._starts = [0, *itertools.accumulate(map(len, self._lines))]
         self._newline = "\r\n" if b"\r\n" in data else "\n"
         self._edits: list[tuple[int, int, str]] = []
+        self._arguments: dict[ast.Call, list[str]] = {}
         self.tree = ast.parse(self._data)
 
     def _span(self, node: ast.AST) -> tuple[int, int]:
@@ -63,19 +66,24 @@ class Source:
         self._edits.append((len(self._data.rstrip()), len(self._data), f"\n\n\n{text}\n"))
 
     def add_argument(self, call: ast.Call, text: str) -> None:
+        self._arguments.setdefault(call, []).append(text)
+
+    def _with_arguments(self, call: ast.Call, texts: list[str]) -> tuple[int, int, str]:
         close = self._span(call)[1] - 1
         if not (given := sorted([*call.args, *call.keywords], key=self._span)):
-            self._insert(close, f"{text}, ")
-            return
+            return close, close, ", ".join(texts)
         end, indent = self._span(given[-1])[1], self._indent(given[-1])
         brackets = re.match(rb"(\s*\))*", self._data[end:close])
-        self._insert(
-            end + len(brackets[0] if brackets else b""), f", {text}" if indent is None else f",\n{indent}{text}"
-        )
+        end += len(brackets[0]) if brackets else 0
+        line = self._lines[given[-1].lineno - 1].decode()
+        if indent is None and len(line) + len(", ".join(texts)) > WIDTH:
+            indent = line[: len(line) - len(line.lstrip())] + " " * 4 * (given[-1].lineno == call.lineno)
+        return end, end, "".join(f", {text}" if indent is None else f",\n{indent}{text}" for text in texts)
 
     def edited(self) -> bytes:
+        edits = self._edits + [self._with_arguments(*item) for item in self._arguments.items()]
         parts, at = [self._mark], 0
-        for start, end, text in sorted(self._edits, key=lambda edit: edit[:2]):
+        for start, end, text in sorted(edits, key=lambda edit: edit[:2]):
             parts += [self._data[at:start], text.replace("\n", self._newline).encode()]
             at = max(at, end)
         return b"".join([*parts, self._data[at:]])

@@ -5,11 +5,10 @@ import json
 from typing import Any
 
 from ako.records.tuning import Config
-from ako.worker.tuning.source import Source
+from ako.worker.tuning.source import WIDTH, Source
 
 TABLE, LOOKUP, LOCAL = "_TUNED", "_tuned", "tuned"
 Table = dict[Any, dict[tuple[Any, ...], Config]]  # architecture -> shape -> settings
-_WIDTH = 120
 _BLOCK = f'''# Written by `ako tune`: the fastest settings, by compute capability and by the shape given to {LOOKUP}.
 {TABLE} = {{}}  # fmt: skip
 
@@ -54,11 +53,11 @@ def install(source: Source) -> None:
 
 def _entry(shape: tuple[Any, ...], config: Config) -> list[str]:
     items = [f"{literal(name)}: {literal(value)}" for name, value in config.items()]
-    if len(line := f"        {literal(shape)}: {{{', '.join(items)}}},") <= _WIDTH:
+    if len(line := f"        {literal(shape)}: {{{', '.join(items)}}},") <= WIDTH:
         return [line]
     lines = [" " * 11]
     for item in items:
-        lines += [" " * 11] * (len(lines[-1]) + len(item) + 2 > _WIDTH)
+        lines += [" " * 11] * (len(lines[-1]) + len(item) + 2 > WIDTH)
         lines[-1] += f" {item},"
     return [f"        {literal(shape)}: {{", *lines, "        },"]
 
