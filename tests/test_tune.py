@@ -1,4 +1,3 @@
-import os
 import signal
 import subprocess
 import sys
@@ -159,20 +158,22 @@ def test_a_bad_list_is_explained(tune, said):
 
 
 def test_a_compiler_that_aborts_or_hangs_is_recorded_and_the_rest_go_on():
-    from ako.worker.tuning.compiling import Pool
+    helper = """
+@triton.constexpr_function
+def _while_compiling(mode):
+    import os, time
+    if mode == 7:
+        os.abort()
+    time.sleep(600 * (mode == 8))
+    return mode
 
-    class Channel:
-        def send(self, event):
-            pass
 
-        def mute(self):
-            pass
-
-    work = {"aborts": lambda: os.kill(os.getpid(), signal.SIGKILL), "hangs": lambda: time.sleep(600)}
-    pool = Pool(work | {"raises": lambda: 1 / 0}, Channel(), 1)
-    errors = {key: built.error for key, built in pool.results()}
-    pool.close()
-    assert "died" in errors["aborts"] and "still compiling" in errors["hangs"] and "ZeroDiv" in errors["raises"]
+@triton.jit"""
+    source = PLAIN.replace("\n@triton.jit", helper).replace("assert(MODE", "assert(_while_compiling(MODE)")
+    task = plain_task("t", solution=source, tune={"MODE": [7, 8, 0]})
+    (choice,) = ako("tune", task, "--timeout", 8, "--json").json["choices"]
+    out = dropped(choice)
+    assert choice["tried"] == 3 and len(out) == 2 and "died" in out[7,][1] and "still compiling" in out[8,][1]
 
 
 @pytest.mark.gpu

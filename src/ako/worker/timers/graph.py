@@ -124,8 +124,8 @@ class GraphTimer:
         sets.given(side)
         with self._subject.running(side):
             graph, returned = _capture(calls, pool)
-            results = sets.results(side, returned)
-            outputs = sets.outputs(results) if sets.checked else []
+            results = sets.results(side, returned) if sets.checked else []
+            outputs = sets.outputs(results)
             graph.replay()
             readings = []
             for replay in range(_REPLAYS):

@@ -1,5 +1,6 @@
 """Compiling on all cores, in processes that may abort or hang. The kernels come back through Triton's cache."""
 
+import gc
 import hashlib
 import os
 import signal
@@ -19,6 +20,7 @@ import triton
 
 from ako.worker import faults, launches
 from ako.worker.channel import Channel
+from ako.worker.cpu import compiler
 
 Work = dict[str, Callable[[], Any]]  # Triton's key for a kernel -> what compiles it
 _PATIENCE = 20  # times the usual, and at least as many seconds
@@ -63,13 +65,15 @@ def _build(compile_kernel: Callable[[], Any], scratch: str) -> tuple[Built, Any]
     return Built("", facts.shared, 32 * facts.num_warps, unordered), kernel
 
 
-def _serve(queue: int, line: connection.Connection, jobs: list[Callable[[], Any]], scratch: str) -> None:
+def _serve(queue: int, line: connection.Connection, jobs: list[Callable[[], Any]], scratch: str, target: Any) -> None:
+    launcher = getattr(triton.runtime.driver.active, "launcher_cls", None)
+    compiler.pretend(target)  # a forked process cannot ask CUDA
     while data := os.read(queue, _INDEX.size):
         line.send((index := _INDEX.unpack(data)[0], None))
         built, kernel = _build(jobs[index], scratch)
-        if kernel:
+        if kernel and launcher:
             with suppress(Exception):
-                triton.runtime.driver.active.launcher_cls(kernel.src, kernel.metadata)
+                launcher(kernel.src, kernel.metadata)
         line.send((index, built))
 
 
@@ -99,6 +103,7 @@ class Pool:
     def __init__(self, work: Work, channel: Channel, timeout: float) -> None:
         self._keys, self._jobs, self._channel, self._timeout = list(work), list(work.values()), channel, timeout
         self._children: dict[connection.Connection, _Child] = {}
+        self._target = triton.runtime.driver.active.get_current_target()
         self._seconds: list[float] = []
         self._scratch = tempfile.TemporaryDirectory(prefix="ako-", ignore_cleanup_errors=True)
         self._queue, feed = os.pipe()
@@ -114,9 +119,10 @@ class Pool:
             pid = os.fork()
         if not pid:
             try:
+                gc.freeze()  # what it inherits may hold memory of the GPU
                 self._channel.mute()
                 os.nice(5)  # the process that times must not wait for a core
-                _serve(self._queue, theirs, self._jobs, self._scratch.name)
+                _serve(self._queue, theirs, self._jobs, self._scratch.name, self._target)
             finally:
                 os._exit(0)
         theirs.close()

@@ -70,7 +70,9 @@ class Source:
 
     def _with_arguments(self, call: ast.Call, texts: list[str]) -> tuple[int, int, str]:
         close = self._span(call)[1] - 1
-        if not (given := sorted([*call.args, *call.keywords], key=self._span)):
+        given: list[ast.expr | ast.keyword] = [*call.args, *call.keywords]
+        given.sort(key=self._span)
+        if not given:
             return close, close, ", ".join(texts)
         end, indent = self._span(given[-1])[1], self._indent(given[-1])
         brackets = re.match(rb"(\s*\))*", self._data[end:close])

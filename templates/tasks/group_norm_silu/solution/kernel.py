@@ -110,15 +110,16 @@ def group_norm_silu(
     positions, size = x.numel() // (batch * channels), x.numel() // (batch * groups)
     tuned = _tuned(x.device, triton.next_power_of_2(positions), channels, groups, batch, x.dtype)
     block, steps, pdl = tuned.get("BLOCK", 2048), tuned.get("STEPS", 4), tuned.get("PDL", False)
-    chunks = triton.cdiv(size, block * steps)
+    chunks, warps = triton.cdiv(size, block * steps), tuned.get("num_warps", 8)
+    polled = max(triton.next_power_of_2(chunks), 32 * warps)  # no two threads may poll one slot: they could disagree
     total, slots, lag = batch * groups * chunks, None, 0
     if chunks > 1:
         slots, lag = torch.empty(total, device=x.device, dtype=torch.int64), min(total, chunks + tuned.get("LAG", 512))
         _unset[(triton.cdiv(total, 1024),)](slots, total, pdl, launch_pdl=pdl)
     _group_norm_silu[(total + lag,)](
         x, weight, bias, out, slots, size, positions, eps, chunks, lag, groups, channels // groups,
-        BLOCK=block, STEPS=steps, SLOTS=triton.next_power_of_2(chunks), LONG=positions >= block, PDL=pdl,
-        num_warps=tuned.get("num_warps", 8), launch_pdl=pdl,
+        BLOCK=block, STEPS=steps, SLOTS=polled, LONG=positions >= block, PDL=pdl,
+        num_warps=warps, launch_pdl=pdl,
     )  # fmt: skip
     return out
 
