@@ -181,6 +181,8 @@ def test_on_a_gpu_autotune_gives_way_to_a_table():
     task = plain_task("t", AUTOTUNED, AUTOTUNED, cases=[{"rows": 2**18}], vary=["rows"])
     result = ako("tune", task, "--json").json
     assert result["choices"][0]["config"]["BLOCK"] > 16 and result["default"]["BLOCK"] > 16
+    first, second, _ = (found["us"] for found in result["choices"][0]["ranking"])
+    assert second < 1.3 * first and first == pytest.approx(result["choices"][0]["tuned_us"], rel=0.2)
     source = Path(task, "solution/kernel.py").read_text()
     assert "autotune" not in source and "(9, 0): {" in source
     assert ako("tune", task, "--json").json["choices"][0]["candidates"] == 3

@@ -228,6 +228,10 @@ class Repo:
         answer = _git(self.root, "cat-file", "--filters", f"{commit}:{path.relative_to(self.root).as_posix()}")
         return None if answer.status else answer.data
 
+    def files_with(self, pattern: str) -> list[str]:
+        """The tracked Python files with a line that matches."""
+        return list(filter(None, (self._ask("grep", "-lz", "-E", pattern, "--", "*.py") or "").split("\0")))
+
     def dirt(self, ignoring: Path | None = None) -> list[str]:
         """Paths that are modified, staged or untracked, apart from those of the task in `ignoring`."""
         listing = self._do("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")

@@ -14,6 +14,9 @@ def port(
     folder: TaskFolder = HERE,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the diff, and leave the host as it is.")] = False,
     accept: Accept = None,
+    with_tests: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Also write a pytest file, at this place in the host.")
+    ] = None,
     timeout: Timeout = TIMEOUT,
     json: Json = False,
 ) -> object:
@@ -24,7 +27,7 @@ def port(
     from ako import task
     from ako.stages import port
 
-    return port.run(task.load(folder), terminal(context), dry_run, accept or [], timeout)
+    return port.run(task.load(folder), terminal(context), dry_run, accept or [], timeout, with_tests)
 
 
 def validate(

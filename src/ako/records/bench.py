@@ -108,7 +108,7 @@ class Bench:
     edited: bool = True
     grid_passed: int = 0
     generated_passed: int = 0
-    shapes: list[Case] = field(default_factory=list)  # under --full: the grid points and generated sizes that passed
+    shapes: list[Case] | None = None  # under --full: the grid points and generated sizes that passed
     failure: Failure | None = None
     findings: list[Remark] = field(default_factory=list)
     skipped: list[Remark] = field(default_factory=list)

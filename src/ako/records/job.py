@@ -7,6 +7,7 @@ from ako.records.cases import Case, describe
 from ako.records.tuning import Search
 
 Depth = Literal["cases", "quick", "full"]
+DEFAULT_BOUNDS = {"bfloat16": (1e-2, 2e-2), "float16": (1e-3, 1e-3), "float32": (1e-4, 1e-4), "float64": (1e-7, 1e-7)}
 TIMEOUT = 120.0  # seconds for each step of a job
 PEER = "peer "  # the start of the name of a peer's side
 TIMED = "the timed calls"  # the twist of a probe that is timed

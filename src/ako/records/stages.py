@@ -100,6 +100,7 @@ class Port:
     accepted: list[str] = field(default_factory=list)
     unreached: list[str] = field(default_factory=list)
     next: str = ""
+    tests: dict[str, str] = field(default_factory=dict)  # a test file that ako wrote -> its hash
 
 
 @dataclass(frozen=True)

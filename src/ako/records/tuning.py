@@ -44,6 +44,12 @@ class Dropped:
 
 
 @dataclass(frozen=True)
+class Raced:
+    config: Config
+    us: float  # brief, and unchecked
+
+
+@dataclass(frozen=True)
 class Choice:
     """The search for the cases that share one entry of the table."""
 
@@ -53,6 +59,7 @@ class Choice:
     resumed: int = 0
     complete: bool = True
     dropped: list[Dropped] = field(default_factory=list)
+    ranking: list[Raced] = field(default_factory=list)  # the fastest few of the first round
     config: Config | None = None  # None: the settings stay as they are
     method: str | None = None
     before_us: float | None = None

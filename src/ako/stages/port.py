@@ -1,7 +1,9 @@
 """Merging the solution into the host, as one commit on a branch of its own."""
 
 import difflib
+import shlex
 from collections.abc import Sequence
+from pathlib import Path
 
 from ako import evidence, files, words
 from ako.errors import Refusal, SetupError
@@ -12,7 +14,7 @@ from ako.records.job import TIMEOUT
 from ako.records.stages import Port
 from ako.repo import merge
 from ako.stages import bench as bench_stage
-from ako.stages import upstream
+from ako.stages import hosttests, upstream
 from ako.task import Host, Task
 
 ACCEPTABLE = ("slower", "same", "unclear", "unchecked")
@@ -45,14 +47,15 @@ def standing(task: Task) -> tuple[Port, files.Tree] | None:
     return None
 
 
-def _diff(host: Host, current: files.Tree, changes: Changes) -> str:
+def _diff(host: Host, places: Changes) -> str:
     lines: list[str] = []
-    for name, data in changes.items():
-        old, new = ((side or b"").decode(errors="replace").splitlines() for side in (current.get(name), data))
-        before = f"a/{host.files[name]}" if name in current else "/dev/null"
-        lines += difflib.unified_diff(
-            old, new, before, "/dev/null" if data is None else f"b/{host.files[name]}", lineterm=""
+    for place, data in places.items():
+        found = files.read(host.path / place)
+        old, new = ((side or b"").decode(errors="replace").splitlines() for side in (found, data))
+        before, after = (
+            "/dev/null" if side is None else f"{mark}/{place}" for mark, side in (("a", found), ("b", data))
         )
+        lines += difflib.unified_diff(old, new, before, after, lineterm="")
     return "".join(f"{line}\n" for line in lines)
 
 
@@ -80,7 +83,12 @@ def _message(task: Task, bench: Bench) -> str:
 
 
 def run(
-    task: Task, progress: Progress, dry_run: bool = False, accept: Sequence[str] = (), timeout: float = TIMEOUT
+    task: Task,
+    progress: Progress,
+    dry_run: bool = False,
+    accept: Sequence[str] = (),
+    timeout: float = TIMEOUT,
+    with_tests: Path | None = None,
 ) -> Port:
     if unknown := [verdict for verdict in accept if verdict not in (*ACCEPTABLE, "faster", "untimed", "wrong")]:
         raise SetupError(f"--accept {unknown[0]} names no verdict.", f"Choose from: {', '.join(ACCEPTABLE)}.")
@@ -93,7 +101,9 @@ def run(
     if not earlier and solution == task.baseline():
         raise Refusal("There is nothing to port: the solution is the baseline.", "Edit the files in solution/.")
     changes, conflicts = apply(current, earlier[1] if earlier else task.baseline(), solution)
-    if earlier and not changes and not conflicts:
+    tests = dict(earlier[0].tests) if earlier else {}
+    test_file = hosttests.prepare(task, repo, with_tests, tests) if with_tests else None
+    if earlier and not changes and not conflicts and not test_file:
         return Port(
             earlier[0].verdict, repo.branch() or branch, digest, [], "", False, dry_run, next=task.command("validate")
         )
@@ -103,29 +113,37 @@ def run(
             "The host is untouched.",
             "Copy the host's version into input/, make your edit on top of it in solution/, and port again.",
         )
-    if changes and repo.tip(branch) and repo.branch() != branch:
+    if (changes or test_file) and repo.tip(branch) and repo.branch() != branch:
         raise Refusal(
             f"The branch {branch} exists already, and the host is on {repo.branch() or 'a detached HEAD'}.",
             f"Go on there with `{repo.command(f'switch {branch}')}`, or rename it to port afresh.",
         )
-    if bench := evidence.fresh_bench(task, evidence.gather(task, solution), full=True):
+    bench = evidence.fresh_bench(task, evidence.gather(task, solution), full=True)
+    if bench and not (test_file and bench.shapes is None):
         progress.say(f"Run {bench.run} is a full check of exactly this solution: {bench.verdict}.")
     else:
         progress.show(bench := bench_stage.kept(task, solution, "full", progress, timeout))
+    accept = [*accept, *earlier[0].accepted] if earlier and not changes else accept
     _require_verdict(task, bench, accept, progress)
     places = {host.files[name]: data for name, data in changes.items()}
     if merged := [host.files[name] for name, data in changes.items() if data != solution.get(name)]:
         progress.say(f"Merged with the host's own changes to {', '.join(merged)}; validate checks the result.")
+    if test_file and (text := test_file.text(bench)) != files.read(host.path / test_file.place):
+        places[test_file.place], tests[test_file.place] = text, files.digest(text)
+    diff, message = _diff(host, places), _message(task, bench) if changes else f"Add tests of {task.name}"
     commit, came_from = None, earlier[0].came_from if earlier else repo.branch() or repo.resolve()
-    if changes and not dry_run:
+    if places and not dry_run:
         repo.require_clean(ignoring=task.path)
         if host.current() != current:
             raise Refusal("The host changed while the solution was being checked.", "Port again.")
         progress.step("Committing")
         with repo.on_branch(branch), files.changing(host.path, places):
-            commit = repo.commit([host.path / place for place in places], _message(task, bench))
-    following = task.command("port" if dry_run and changes else "validate")
-    diff = _diff(host, current, changes)
+            commit = repo.commit([host.path / place for place in places], message)
+    following = task.command("port" if dry_run and places else "validate")
+    if test_file and commit:
+        progress.say(
+            f"To gate on the new tests, add this under validate.tests: pytest -q {shlex.quote(test_file.place)}"
+        )
     port = Port(
         bench.verdict,
         branch,
@@ -139,7 +157,8 @@ def run(
         [*accept],
         bench.unreached,
         following,
+        tests,
     )
-    if not dry_run:
+    if not dry_run and (places or not earlier):
         History(task.path).keep("port", digest, port, verdict=bench.verdict)
     return port

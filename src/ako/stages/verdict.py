@@ -45,7 +45,7 @@ def judge(
     failure = answer.failure
     cases = [_case(index, case, answer) for index, case in enumerate(task.kernel.cases) if not job.probes]
     cases = [replace(case, comparison=compared.get(index)) for index, case in enumerate(cases)]
-    shapes = [o.probe.case for o in passed if o.probe.origin != "case" and not o.probe.twist and depth == "full"]
+    shapes = [o.probe.case for o in passed if o.probe.origin != "case" and not o.probe.twist]
     bench = Bench(
         verdict=stats.combine(case.verdict for case in cases if case.verdict),
         cases=cases,
@@ -55,7 +55,7 @@ def judge(
         edited=reach.edited,
         grid_passed=sum(outcome.probe.origin == "grid" for outcome in passed),
         generated_passed=sum(outcome.probe.origin == "generated" for outcome in passed),
-        shapes=shapes,
+        shapes=shapes if depth == "full" else None,
         failure=failure,
         findings=[Remark(o.probe.name, o.reason) for o in outcomes if o.status == "finding"],
         skipped=[

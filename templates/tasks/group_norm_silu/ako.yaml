@@ -19,15 +19,13 @@ grid:
   dtype: [float16, bfloat16]
 vary: [positions]
 tune:
-  BLOCK: [1024, 2048, 4096]
-  STEPS: [1, 2, 4, 8]
-  LAG: [128, 512, 1024, 1000000]
-  num_warps: [4, 8, 16]
+  BLOCK: [4096, 8192, 16384]
+  LAG: [1, 2, 3, 4, 6, 8, 12]
+  num_warps: [4, 8, 16, 32]
   PDL: [true]
   constraints:
-    - 8 <= BLOCK / (32 * num_warps) <= 16  # elements for each thread and step
-    - 16 <= BLOCK * STEPS / (32 * num_warps) <= 64 or positions < BLOCK
-    - BLOCK * STEPS >= 4096
+    - 16 <= BLOCK / (32 * num_warps) <= 32 or positions < 2048  # elements for each thread
+    - BLOCK <= max(positions, 4096)
 peers:
   PyTorch: peers.py:pytorch
   torch.compile: peers.py:compiled

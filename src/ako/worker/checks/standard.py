@@ -9,15 +9,14 @@ from typing import Any, Literal
 import torch
 
 from ako.records.cases import dtype_name
-from ako.records.job import Kernel, Tolerance
+from ako.records.job import DEFAULT_BOUNDS, Kernel, Tolerance
 from ako.worker.arguments import RESULT, belongs, bits
 from ako.worker.checks.errors import Errors, Ruler, locate, measure
 from ako.worker.faults import Wrong
 
 Results = dict[str, Any]
 Shake = Literal["float32", "own type"]
-_DEFAULTS = {torch.bfloat16: (1e-2, 2e-2), torch.float16: (1e-3, 1e-3), torch.float64: (1e-7, 1e-7)}
-_FLOAT32 = (1e-4, 1e-4)
+_DEFAULTS = {getattr(torch, name): bounds for name, bounds in DEFAULT_BOUNDS.items()}
 _NORM_FACTOR = 3.0  # two more roundings make it 1.7, and a sum kept in the result's own type 5 or more
 _OUTLIER_FACTOR = 8.0
 _ONE_ROUNDING = 0.21  # the norm of its errors, in units of the type's epsilon
@@ -107,7 +106,7 @@ class Standard:
         coded = dtype.is_floating_point or (self.quantised and dtype != torch.bool)
         if dtype.itemsize == 1 and coded and bounds.rtol is None and bounds.atol is None:
             return Ruler(dtype, atol=1, codes=True, generated=self.generated)
-        rtol, atol = _DEFAULTS.get(dtype, _FLOAT32) if dtype.is_floating_point else (0.0, 0.0)
+        rtol, atol = _DEFAULTS.get(dtype, _DEFAULTS[torch.float32]) if dtype.is_floating_point else (0.0, 0.0)
         rtol, atol = (default if own is None else own for own, default in ((bounds.rtol, rtol), (bounds.atol, atol)))
         return Ruler(dtype, rtol, atol, generated=self.generated)
 

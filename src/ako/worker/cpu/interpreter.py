@@ -2,8 +2,9 @@
 
 import functools
 import math
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 import triton.language as tl
 from triton.language.extra import cuda, libdevice
+from triton.language.extra.cuda import gdc
 from triton.runtime import autotuner, interpreter
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
@@ -94,7 +96,8 @@ def _watch_accesses() -> None:
             expected = _meter.at_launch + max(_meter.cost - _meter.at_launch, 1) * math.prod(self.grid_dim)
             if expected > _meter.limit:
                 raise TooCostly(expected / _meter.limit)
-        step(self, *index)
+        # A card starts programs with the first axis moving fastest, and a kernel may wait for earlier ones.
+        step(self, *map(int, np.unravel_index(np.ravel_multi_index(index, self.grid_dim), self.grid_dim, order="F")))
 
     builder.create_masked_load, builder.create_masked_store = create_masked_load, create_masked_store
     builder.set_grid_idx = set_grid_idx
@@ -154,7 +157,6 @@ def mend() -> None:
         for name, value in list(vars(module).items()):
             if callable(value) and getattr(value, "__module__", "").endswith("libdevice"):
                 setattr(module, name, functools.partial(_from_libdevice, name))
-    for name in ("gdc_wait", "gdc_launch_dependents"):  # they order launches, which here never overlap
-        with suppress(AttributeError):
-            setattr(cuda, name, lambda: None)
-            setattr(cuda.gdc, name, lambda: None)
+    for module in (cuda, sys.modules[cuda.__name__], gdc):  # Triton loads its `cuda` package twice
+        for name in ("gdc_wait", "gdc_launch_dependents"):  # they order launches, which here never overlap
+            setattr(module, name, lambda: None)

@@ -1,5 +1,6 @@
 """The first round: compile the candidates, drop those that cannot run, and time the rest briefly."""
 
+import math
 import time
 from contextlib import closing
 from dataclasses import replace
@@ -15,6 +16,7 @@ from ako.worker.checks.judge import own_probe
 from ako.worker.checks.trial import Trial
 from ako.worker.faults import Wrong
 from ako.worker.timers import card, measure, rounds
+from ako.worker.timers.graph import GraphTimer, NotCapturable
 from ako.worker.tuning import compiling
 from ako.worker.tuning.compiling import Built, Pool, Work
 from ako.worker.tuning.journal import Journal, Result, identity
@@ -24,7 +26,7 @@ from ako.worker.tuning.rig import Group, Rig
 _SM90_SHARED = 232_448
 _MOST_THREADS = 1024
 _LARGEST_BATCH = 512
-_HOPELESS = 3  # times the best so far, and 10 µs for timing a single call
+_HOPELESS = 3  # times the best so far, and 10 µs for the events round a short graph
 
 
 def require_context(rig: Rig, wrong: Wrong) -> None:
@@ -42,12 +44,15 @@ class Race:
         self._built: dict[str, Built] = {}
         self._trials: list[Trial] = []
         self._timers: dict[int, measure.Timer] = {}
-        self._best = min((result.us for result in self.results().values() if result.us), default=float("inf"))
+        self._best = min((result.us for result in self.results().values() if result.us), default=math.inf)
         self.resumed = self._done = len(self.results())
 
     def results(self) -> dict[int, Result]:
         found = (self._journal.get(self.group.name, candidate) for candidate in self.candidates)
         return {index: result for index, result in enumerate(found) if result}
+
+    def left(self) -> int:
+        return len(self.candidates) - len(self.results())
 
     def run(self, deadline: float) -> None:
         """All that are left at once if there is time for that, and otherwise the most promising first."""
@@ -136,6 +141,8 @@ class Race:
                 require_context(self._rig, wrong)
                 kind = "too big" if "OutOfResources" in wrong.failure.message else "wrong"
                 return replace(result, kind=kind, reason=wrong.failure.message)
+            except NotCapturable as reason:
+                return replace(result, kind="wrong", reason=f"unlike the others, {reason}")
         self._best = min(self._best, us)
         return replace(result, us=us)
 
@@ -148,12 +155,14 @@ class Race:
             if subject.on_gpu:
                 card.warm_up()
         timer = self._timers[index]
-        if subject.on_gpu:
-            arguments = timer.sets.given(side)[0]
-            with subject.running(side):
-                timer.sets.restore()
-                arguments.give(side.entry)  # this loads its kernels
-                single = card.timed(lambda: arguments.give(side.entry))()
-            if len(self._trials) == 1 and timer.method == "graph" and single > _HOPELESS * self._best + 10:
-                return single
+        if isinstance(timer, GraphTimer) and len(self._trials) == 1:
+            timer.sets.restore()
+            # A graph of two calls tells a hopeless one soon. Noise only adds time, so it gets three chances.
+            pilots: list[float] = []
+            while len(pilots) < 3 and min(pilots, default=math.inf) > _HOPELESS * self._best + 10:
+                pilots.append(timer.pilot(side))
+            if pilots and min(pilots) > _HOPELESS * self._best + 10:
+                return min(pilots)
+        with subject.running(side):
+            timer.sets.given(side)[0].give(side.entry)  # kernels cannot be loaded during a capture
         return timer.block(side)

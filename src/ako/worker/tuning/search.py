@@ -12,7 +12,7 @@ import torch
 
 from ako.errors import SetupError
 from ako.records.cases import describe
-from ako.records.tuning import Choice, Config, Dropped, Search, Tuning, constraint, holds
+from ako.records.tuning import Choice, Config, Dropped, Raced, Search, Tuning, constraint, holds
 from ako.worker.checks.judge import Judge, own_probe
 from ako.worker.subject import Subject
 from ako.worker.tuning import optimiser, rewrite, survey, table
@@ -24,6 +24,7 @@ from ako.worker.tuning.rig import Group, Rig
 Tree = dict[str, bytes]
 _SMALLEST_SHARED = 101_376  # of any card since Ampere
 _FINAL_SECONDS = 1.5
+_RANKED = 20
 
 
 def _adopt(subject: Subject, tree: Tree) -> None:
@@ -82,10 +83,11 @@ def _card(subject: Subject) -> tuple[int, int] | str:
     return torch.cuda.get_device_capability() if subject.on_gpu else "cpu"
 
 
-def _tally(race: Race, choice: Choice) -> Choice:
+def _tally(race: Race, final: Final, choice: Choice) -> Choice:
     results = race.results()
     out = {identity("", r.config): Dropped(r.config, r.kind, r.reason) for r in results.values() if r.kind}
-    whole = len(results) == len(race.candidates)
+    whole = not race.left()
+    choice = replace(choice, ranking=[Raced(result.config, result.us or 0) for result in final.standing()[:_RANKED]])
     return replace(choice, tried=len(results), resumed=race.resumed, complete=whole, dropped=list(out.values()))
 
 
@@ -143,8 +145,9 @@ def tune(subject: Subject) -> None:
     races = [Race(rig, group, _candidates(search, axes, group), journal, timed) for group in groups]
     end = time.monotonic() + search.seconds
     deadline = end - min(search.seconds / 3, _FINAL_SECONDS * len(groups)) * timed
-    for index, race in enumerate(sorted(races, key=lambda race: len(race.candidates) - race.resumed)):
-        race.run(time.monotonic() + (deadline - time.monotonic()) / (len(races) - index))
+    while time.monotonic() < deadline and (open_races := sorted(filter(Race.left, races), key=Race.left)):
+        for index, race in enumerate(open_races):  # each gets its share, and then what the others did not use
+            race.run(time.monotonic() + (deadline - time.monotonic()) / (len(open_races) - index))
     searched = time.monotonic() - started
     finals, default, result = [Final(rig, race, journal) for race in races], None, tree
     choices = [Choice(race.group.cases, len(race.candidates), 0) for race in races]
@@ -158,7 +161,7 @@ def tune(subject: Subject) -> None:
             Judge(subject).put(own_probe(case))
     card = _card(subject) if timed else (9, 0)
     tuning = Tuning(
-        [_tally(race, choice) for race, choice in zip(races, choices, strict=True)],
+        list(map(_tally, races, finals, choices)),
         card if isinstance(card, str) else f"sm_{card[0]}{card[1]}",
         autotuned,
         default,

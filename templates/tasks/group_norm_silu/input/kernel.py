@@ -37,5 +37,6 @@ def group_norm_silu(
         return out
     batch, channels = x.shape[:2]
     positions, size = x.numel() // (batch * channels), x.numel() // (batch * groups)
+    assert batch * groups < 2**15, "too many groups"
     _group_norm_silu[(batch * groups,)](x, weight, bias, out, size, positions, groups, eps, BLOCK=4096)
     return out

@@ -10,11 +10,9 @@ UNSET = tl.constexpr(-1)  # no arithmetic gives these bits, not even for a NaN
 
 
 @triton.jit
-def _moments(x_ptr, count, CHUNK: tl.constexpr):
-    """The mean of `count` values, and the sum of their squared distances from it."""
-    inside = tl.arange(0, CHUNK) < count
-    x = tl.load(x_ptr + tl.arange(0, CHUNK), inside, other=0.0).to(tl.float32)
-    mean = tl.sum(x) / count
+def _moments(x, inside, count):
+    """The mean, and the sum of the squared distances from it."""
+    mean = tl.sum(x.to(tl.float32)) / count
     centred = tl.where(inside, x - mean, 0.0)
     return mean, tl.sum(centred * centred)
 
@@ -27,72 +25,63 @@ def _publish(slot_ptr, mean, squares):
 
 
 @triton.jit
-def _gather(slots_ptr, chunks, size, CHUNK: tl.constexpr, SLOTS: tl.constexpr):
-    """A group's moments from those of its chunks. Earlier programs write them, and those wait for nothing first."""
+def _gather(slots_ptr, size, BLOCK: tl.constexpr, SLOTS: tl.constexpr):
+    """A group's moments from those of its blocks. Earlier programs write them, and wait for nothing before that."""
     slot = tl.arange(0, SLOTS)
-    words = tl.load(slots_ptr + slot, slot < chunks, other=0, volatile=True)
+    counts = tl.clamp((size - slot * BLOCK).to(tl.float32), 0.0, BLOCK)
+    words = tl.load(slots_ptr + slot, counts > 0, other=0, volatile=True)
     while tl.max((words == UNSET).to(tl.int32)) > 0:
-        words = tl.load(slots_ptr + slot, slot < chunks, other=0, volatile=True)
+        words = tl.load(slots_ptr + slot, counts > 0, other=0, volatile=True)
     means, squares = words.to(tl.int32).to(tl.float32, bitcast=True), (words >> 32).to(tl.int32)
-    counts = tl.where(slot < chunks, tl.minimum(size - slot * CHUNK, CHUNK), 0).to(tl.float32)
     mean = tl.sum(means * counts) / size
     return mean, tl.sum(squares.to(tl.float32, bitcast=True) + counts * (means - mean) * (means - mean))
 
 
 @triton.jit
-def _affine(weight_ptr, bias_ptr, channel, inside, scale):
-    return tl.load(weight_ptr + channel, inside) * scale, tl.load(bias_ptr + channel, inside).to(tl.float32)
-
-
-@triton.jit
 def _group_norm_silu(
-    x_ptr, weight_ptr, bias_ptr, out_ptr, slots_ptr, size, positions, eps, chunks, lag,
+    x_ptr, weight_ptr, bias_ptr, out_ptr, slots_ptr, size, positions, eps, lag,
     groups: tl.constexpr, width: tl.constexpr,
-    BLOCK: tl.constexpr, STEPS: tl.constexpr, SLOTS: tl.constexpr, LONG: tl.constexpr, PDL: tl.constexpr,
+    BLOCK: tl.constexpr, SLOTS: tl.constexpr, LONG: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
-    """A program measures one chunk, and normalises the one `lag` before it, which is still in L2."""
-    CHUNK: tl.constexpr = BLOCK * STEPS
-    program = tl.program_id(0)
-    if PDL:
+    """A program measures a block of one group, and normalises one of the group `lag` before, which is still in L2."""
+    block, blocks, ahead = tl.program_id(0), tl.num_programs(0), tl.program_id(1)
+    group, first, at = ahead - lag, block * BLOCK, tl.arange(0, BLOCK)
+    measures, normalises, inside = ahead < tl.num_programs(1) - lag, group >= 0, at < size - first
+    if PDL:  # the next kernel may get ready while this one runs
         gdc_wait()
         gdc_launch_dependents()
-    if slots_ptr is not None and program < tl.num_programs(0) - lag:
-        ahead = program % chunks * CHUNK
-        ahead_ptr = x_ptr + (program // chunks).to(tl.int64) * size + ahead
-        _publish(slots_ptr + program, *_moments(ahead_ptr, tl.minimum(size - ahead, CHUNK), CHUNK))
-    if program >= lag:
-        group, start = (program - lag) // chunks, (program - lag) % chunks * CHUNK
-        x_ptr += group.to(tl.int64) * size
-        out_ptr += group.to(tl.int64) * size
-        if slots_ptr is None:  # the group is one chunk
-            mean, squares = _moments(x_ptr, size, CHUNK)
+    # All loads go out first, so that their latencies overlap.
+    if slots_ptr is not None:
+        fresh = tl.load(x_ptr + ahead.to(tl.int64) * size + first + at, inside & measures, other=0.0)
+    start = group.to(tl.int64) * size + first
+    x = tl.load(x_ptr + start + at, inside & normalises, other=0.0, eviction_policy="evict_first")
+    # A block that is no longer than a channel meets two at most, so no element needs a division.
+    channel = first // positions if LONG else (first + at) // positions
+    known, index = normalises & (channel < width), group % groups * width + channel
+    weight, bias = tl.load(weight_ptr + index, known), tl.load(bias_ptr + index, known)
+    if LONG:
+        known &= channel + 1 < width
+        next_weight, next_bias = tl.load(weight_ptr + index + 1, known), tl.load(bias_ptr + index + 1, known)
+
+    if slots_ptr is not None and measures:
+        _publish(slots_ptr + ahead * blocks + block, *_moments(fresh, inside, tl.minimum(size - first, BLOCK)))
+    if normalises:
+        if slots_ptr is None:  # the group is one block
+            mean, squares = _moments(x, inside, size)
         else:
-            mean, squares = _gather(slots_ptr + group * chunks, chunks, size, CHUNK, SLOTS)
+            mean, squares = _gather(slots_ptr + group * blocks, size, BLOCK, SLOTS)
         scale = tl.rsqrt(squares / size + eps)
-        weight_ptr += group % groups * width
-        bias_ptr += group % groups * width
-        channel = start // positions
-        for step in tl.static_range(STEPS):
-            first = start + step * BLOCK
-            at = first + tl.arange(0, BLOCK)
-            x = tl.load(x_ptr + at, at < size, eviction_policy="evict_first")
-            if LONG:  # the block meets two channels at most, so no element needs a division
-                edge = (channel + 1) * positions
-                gain, bias = _affine(weight_ptr, bias_ptr, channel, first < size, scale)
-                next_gain, next_bias = _affine(weight_ptr, bias_ptr, channel + 1, edge < size, scale)
-                y = tl.where(at < edge, (x - mean) * gain + bias, (x - mean) * next_gain + next_bias)
-                channel += first + BLOCK >= edge
-            else:
-                gains, biases = _affine(weight_ptr, bias_ptr, at // positions, at < size, scale)
-                y = (x - mean) * gains + biases
-            silu = libdevice.fast_dividef(y, 1 + tl.exp2(y * -1.44269504))  # half the instructions of tl.sigmoid
-            tl.store(out_ptr + at, silu, at < size, eviction_policy="evict_first")
+        y = (x - mean) * (scale * weight) + bias
+        if LONG:
+            y = tl.where(at < (channel + 1) * positions - first, y, (x - mean) * (scale * next_weight) + next_bias)
+        silu = libdevice.fast_dividef(y, 1 + tl.exp2(y * -1.44269504))  # half the instructions of tl.sigmoid
+        tl.store(out_ptr + start + at, silu, inside, eviction_policy="evict_first")
 
 
 @triton.jit
 def _unset(slots_ptr, count, PDL: tl.constexpr):
     if PDL:
-        gdc_launch_dependents()
+        gdc_launch_dependents()  # first, so that the next kernel need not wait for this short one to begin
         gdc_wait()
     at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
     tl.store(slots_ptr + at, UNSET, at < count)
@@ -108,18 +97,17 @@ def group_norm_silu(
         return out
     batch, channels = x.shape[:2]
     positions, size = x.numel() // (batch * channels), x.numel() // (batch * groups)
+    assert batch * groups < 2**15, "too many groups"
     tuned = _tuned(x.device, triton.next_power_of_2(positions), channels, groups, batch, x.dtype)
-    block, steps, pdl = tuned.get("BLOCK", 2048), tuned.get("STEPS", 4), tuned.get("PDL", False)
-    chunks, warps = triton.cdiv(size, block * steps), tuned.get("num_warps", 8)
-    polled = max(triton.next_power_of_2(chunks), 32 * warps)  # no two threads may poll one slot: they could disagree
-    total, slots, lag = batch * groups * chunks, None, 0
-    if chunks > 1:
-        slots, lag = torch.empty(total, device=x.device, dtype=torch.int64), min(total, chunks + tuned.get("LAG", 512))
-        _unset[(triton.cdiv(total, 1024),)](slots, total, pdl, launch_pdl=pdl)
-    _group_norm_silu[(total + lag,)](
-        x, weight, bias, out, slots, size, positions, eps, chunks, lag, groups, channels // groups,
-        BLOCK=block, STEPS=steps, SLOTS=polled, LONG=positions >= block, PDL=pdl,
-        num_warps=warps, launch_pdl=pdl,
+    block, warps, pdl = tuned.get("BLOCK", 4096), tuned.get("num_warps", 4), tuned.get("PDL", False)
+    blocks, slots, lag = triton.cdiv(size, block), None, 0
+    if blocks > 1:
+        slots, lag = torch.empty(batch * groups * blocks, device=x.device, dtype=torch.int64), tuned.get("LAG", 2)
+        _unset[(triton.cdiv(len(slots), 1024),)](slots, len(slots), pdl, launch_pdl=pdl)
+    polled = max(triton.next_power_of_2(blocks), 32 * warps)  # no two threads may poll one slot: they could disagree
+    _group_norm_silu[(blocks, batch * groups + lag)](
+        x, weight, bias, out, slots, size, positions, eps, lag, groups, channels // groups,
+        BLOCK=block, SLOTS=polled, LONG=positions >= block, PDL=pdl, num_warps=warps, launch_pdl=pdl,
     )  # fmt: skip
     return out
 
