@@ -88,7 +88,7 @@ class GraphTimer:
     def pilot(self, side: Side) -> float:
         """Warm the side up on the capturing stream, and see whether it can be captured and how long it takes."""
         self._subject.channel.doing(side.name, f"timing {self.sets.trial.probe.name}", self.sets.trial.probe)
-        given = self.sets.given(side)[:2]
+        given, pool = self.sets.given(side)[:2], None if self.sets.checked else _pool()[0]  # a race has many pilots
         with self._subject.running(side):
             torch.cuda.synchronize()
             with torch.cuda.stream(_stream()):
@@ -96,7 +96,7 @@ class GraphTimer:
             torch.cuda.synchronize()
             refusal = None
             try:
-                graph, _ = _capture(lambda: [arguments.give(side.entry) for arguments in given], keep=True)
+                graph, _ = _capture(lambda: [arguments.give(side.entry) for arguments in given], pool, keep=True)
             except NotCapturable as error:
                 refusal = error
             else:
