@@ -114,7 +114,14 @@ def fp8_gemm(
 
 
 # Written by `ako tune`: the fastest settings, by compute capability and by the shape given to _tuned.
-_TUNED = {}  # fmt: skip
+_TUNED = {
+    (9, 0): {
+        (256, 8192, 8192): {
+            "BLOCK_M": 64, "MORE_M": 0, "BLOCK_N": 128, "BLOCK_K": 256, "SPLITS": 1, "num_warps": 8, "num_stages": 4,
+            "PDL": True, "PREFETCH": 0,
+        },
+    },
+}  # fmt: skip
 
 
 @functools.cache

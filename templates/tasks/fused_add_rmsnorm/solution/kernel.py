@@ -53,7 +53,13 @@ def fused_add_rmsnorm(x: torch.Tensor, residual: torch.Tensor, weight: torch.Ten
 
 
 # Written by `ako tune`: the fastest settings, by compute capability and by the shape given to _tuned.
-_TUNED = {}  # fmt: skip
+_TUNED = {
+    (9, 0): {
+        (64, 4096, torch.bfloat16): {"num_warps": 4, "PDL": True, "PREFETCH": True},
+        (64, 8192, torch.bfloat16): {"num_warps": 8, "PDL": True, "PREFETCH": True},
+        (128, 4096, torch.bfloat16): {"num_warps": 4, "PDL": True, "PREFETCH": True},
+    },
+}  # fmt: skip
 
 
 @functools.cache

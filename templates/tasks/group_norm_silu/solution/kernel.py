@@ -113,7 +113,15 @@ def group_norm_silu(
 
 
 # Written by `ako tune`: the fastest settings, by compute capability and by the shape given to _tuned.
-_TUNED = {}  # fmt: skip
+_TUNED = {
+    (9, 0): {
+        (8192, 3072, 32, 1, torch.bfloat16): {"BLOCK": 4096, "LAG": 6, "num_warps": 4, "PDL": True},
+        (8192, 6144, 32, 1, torch.bfloat16): {"BLOCK": 4096, "LAG": 4, "num_warps": 4, "PDL": True},
+        (32, 3072, 32, 1, torch.bfloat16): {"BLOCK": 4096, "num_warps": 8, "PDL": True},
+        (16384, 3072, 32, 1, torch.bfloat16): {"BLOCK": 4096, "LAG": 8, "num_warps": 4, "PDL": True},
+        (8192, 3840, 32, 1, torch.bfloat16): {"BLOCK": 4096, "LAG": 4, "num_warps": 4, "PDL": True},
+    },
+}  # fmt: skip
 
 
 @functools.cache

@@ -66,7 +66,12 @@ def quantize(x: torch.Tensor, codes: torch.Tensor, scales: torch.Tensor, group: 
 
 
 # Written by `ako tune`: the fastest settings, by compute capability and by the shape given to _tuned.
-_TUNED = {}  # fmt: skip
+_TUNED = {
+    (9, 0): {
+        (128, 7168, 128, torch.bfloat16): {"ROWS": 2, "GROUPS": 16, "num_warps": 4, "PDL": True, "PREFETCH": True},
+        (8192, 7168, 128, torch.bfloat16): {"ROWS": 2, "GROUPS": 16, "num_warps": 4, "PDL": True, "PREFETCH": True},
+    },
+}  # fmt: skip
 
 
 @functools.cache

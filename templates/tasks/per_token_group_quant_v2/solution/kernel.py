@@ -86,7 +86,17 @@ def quantize(
 
 
 # Written by `ako tune`: the fastest settings, by compute capability and by the shape given to _tuned.
-_TUNED = {}  # fmt: skip
+_TUNED = {
+    (9, 0): {
+        (128, 7168, 128, True, torch.bfloat16): {"ROWS": 4, "GROUPS": 4, "num_warps": 2, "PDL": True, "PREFETCH": True},
+        (128, 7168, 128, False, torch.bfloat16): {
+            "ROWS": 2, "GROUPS": 16, "num_warps": 4, "PDL": True, "PREFETCH": True,
+        },
+        (8192, 7168, 128, False, torch.bfloat16): {
+            "ROWS": 1, "GROUPS": 64, "num_warps": 8, "PDL": True, "PREFETCH": True,
+        },
+    },
+}  # fmt: skip
 
 
 @functools.cache

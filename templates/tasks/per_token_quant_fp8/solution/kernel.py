@@ -49,7 +49,12 @@ def quantize(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 # Written by `ako tune`: the fastest settings, by compute capability and by the shape given to _tuned.
-_TUNED = {}  # fmt: skip
+_TUNED = {
+    (9, 0): {
+        (512, 4096, torch.bfloat16): {"num_warps": 2, "PDL": True, "PREFETCH": True},
+        (8192, 7168, torch.bfloat16): {"num_warps": 16, "PDL": True, "PREFETCH": True},
+    },
+}  # fmt: skip
 
 
 @functools.cache

@@ -52,7 +52,13 @@ def rmsnorm(x: torch.Tensor, weight: torch.Tensor, eps: float = 1e-6) -> torch.T
 
 
 # Written by `ako tune`: the fastest settings, by compute capability and by the shape given to _tuned.
-_TUNED = {}  # fmt: skip
+_TUNED = {
+    (9, 0): {
+        (64, 4096, torch.bfloat16): {"ROWS": 1, "num_warps": 4, "PDL": True, "PREFETCH": True},
+        (2048, 1536, torch.bfloat16): {"ROWS": 4, "num_warps": 16, "PDL": True, "PREFETCH": True},
+        (8192, 128, torch.bfloat16): {"ROWS": 32, "num_warps": 8, "PDL": True, "PREFETCH": True},
+    },
+}  # fmt: skip
 
 
 @functools.cache

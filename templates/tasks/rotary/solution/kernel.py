@@ -57,7 +57,17 @@ def rotary(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tenso
 
 
 # Written by `ako tune`: the fastest settings, by compute capability and by the shape given to _tuned.
-_TUNED = {}  # fmt: skip
+_TUNED = {
+    (9, 0): {
+        (8192, 24, 128, torch.bfloat16): {"TOKENS": 2, "HEADS": 8, "num_warps": 4, "PDL": True, "PREFETCH": True},
+        (8192, 48, 128, torch.bfloat16): {"TOKENS": 2, "HEADS": 8, "num_warps": 4, "PDL": True, "PREFETCH": True},
+        (32, 24, 128, torch.bfloat16): {"TOKENS": 1, "HEADS": 8, "num_warps": 4, "PDL": True, "PREFETCH": True},
+        (16384, 24, 128, torch.bfloat16): {"TOKENS": 2, "HEADS": 8, "num_warps": 4, "PDL": True, "PREFETCH": True},
+        (8192, 30, 128, torch.bfloat16): {"TOKENS": 1, "HEADS": 32, "num_warps": 8, "PDL": True, "PREFETCH": True},
+        (32768, 12, 128, torch.bfloat16): {"TOKENS": 1, "HEADS": 16, "num_warps": 4, "PDL": True, "PREFETCH": True},
+        (32768, 24, 128, torch.bfloat16): {"TOKENS": 2, "HEADS": 8, "num_warps": 4, "PDL": True, "PREFETCH": True},
+    },
+}  # fmt: skip
 
 
 @functools.cache

@@ -55,7 +55,17 @@ def scale_shift(x: torch.Tensor, scale: torch.Tensor, shift: torch.Tensor) -> to
 
 
 # Written by `ako tune`: the fastest settings, by compute capability and by the shape given to _tuned.
-_TUNED = {}  # fmt: skip
+_TUNED = {
+    (9, 0): {
+        (8192, 3072, torch.bfloat16): {"ROWS": 8, "BLOCK": 256, "num_warps": 4, "PDL": True, "PREFETCH": True},
+        (8192, 6144, torch.bfloat16): {"ROWS": 4, "BLOCK": 1024, "num_warps": 8, "PDL": True, "PREFETCH": True},
+        (32, 3072, torch.bfloat16): {"ROWS": 1, "BLOCK": 1024, "num_warps": 4, "PDL": True, "PREFETCH": True},
+        (16384, 3072, torch.bfloat16): {"ROWS": 2, "BLOCK": 1024, "num_warps": 4, "PDL": True, "PREFETCH": True},
+        (8192, 3840, torch.bfloat16): {"ROWS": 8, "BLOCK": 256, "num_warps": 4, "PDL": True, "PREFETCH": True},
+        (32768, 1536, torch.bfloat16): {"ROWS": 4, "BLOCK": 512, "num_warps": 4, "PDL": True, "PREFETCH": True},
+        (32768, 3072, torch.bfloat16): {"ROWS": 8, "BLOCK": 512, "num_warps": 8, "PDL": True, "PREFETCH": True},
+    },
+}  # fmt: skip
 
 
 @functools.cache
