@@ -22,7 +22,7 @@ def test_a_template_passes_without_a_gpu(name):
     [
         ("group_norm_silu", {"positions": 4100, "channels": 6, "groups": 2, "dtype": "float16"}, {"PDL": True}),
         ("group_norm_silu", {"positions": 999, "channels": 18, "groups": 2, "dtype": "float16"}, {"LAG": 12}),
-        ("fp8_gemm", {"m": 189, "n": 70, "k": 656, "bias": True}, {"BLOCK_M": 128, "MORE_M": 64, "SPLITS": 3}),
+        ("fp8_gemm", {"m": 189, "n": 70, "k": 656, "bias": True}, {"BLOCK_M": 128, "BLOCK_K": 256}),
     ],
 )
 def test_paths_that_only_tuned_settings_or_large_sizes_take(name, case, settings, tmp_path):

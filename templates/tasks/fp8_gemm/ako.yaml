@@ -10,19 +10,15 @@ grid: {m: [1, 128, 4096], n: [16, 512, 4096], k: [512, 8192, 16384], bias: [fals
 vary: [m, n]
 tune:
   BLOCK_M: [64, 128]
-  MORE_M: [0, 64]
-  BLOCK_N: [64, 128, 256]
+  BLOCK_N: [64, 128]
   BLOCK_K: [128, 256]
-  SPLITS: [1, 2, 3, 4]
   num_warps: [4, 8]
-  num_stages: [3, 4, 5, 6, 8]
+  num_stages: [3, 4, 5, 6, 8, 9]
   PDL: [true]
-  PREFETCH: [0, 1024]
+  PREFETCH: [false, true]
   constraints:
-    - MORE_M < BLOCK_M
-    - 32 <= (BLOCK_M + MORE_M) * BLOCK_N / (32 * num_warps) <= 96  # sums in each thread's registers
-    - 70 <= cdiv(m, BLOCK_M + MORE_M) * cdiv(n, BLOCK_N) * SPLITS <= 264  # one or two programs for each SM
-    - 80_000 <= (BLOCK_M + MORE_M + BLOCK_N) * BLOCK_K * num_stages <= 230_000  # bytes of shared memory
+    - 32 <= BLOCK_M * BLOCK_N / (32 * num_warps) <= 64  # sums in each thread's registers
+    - cdiv(m, BLOCK_M) * cdiv(n, BLOCK_N) >= 100  # nearly a program for each SM
 peers:
   PyTorch: peers.py:pytorch
   torch.compile: peers.py:compiled

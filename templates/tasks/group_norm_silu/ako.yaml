@@ -19,12 +19,13 @@ grid:
   dtype: [float16, bfloat16]
 vary: [positions]
 tune:
-  BLOCK: [4096, 8192, 16384]
-  LAG: [1, 2, 3, 4, 6, 8, 12]
-  num_warps: [4, 8, 16, 32]
+  BLOCK: [4096, 8192]
+  LAG: [1, 2, 4, 6]
+  num_warps: [4, 8]
+  maxnreg: [64, 72]  # left alone, the compiler takes 100 registers, and too few programs fit an SM
   PDL: [true]
   constraints:
-    - 16 <= BLOCK / (32 * num_warps) <= 32 or positions < 2048  # elements for each thread
+    - BLOCK == 1024 * num_warps or positions < 4096
     - BLOCK <= max(positions, 4096)
 peers:
   PyTorch: peers.py:pytorch

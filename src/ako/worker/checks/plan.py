@@ -17,6 +17,7 @@ from ako.worker.arguments import Arguments
 from ako.worker.checks import state, twists
 from ako.worker.faults import Finding, Uncheckable
 from ako.worker.subject import Subject
+from ako.worker.tuning.table import TABLE
 
 PAST_INT32 = "more than 2^31 elements"
 _QUICK_SIZES = (1, 0, 7, 33, 128, 129, 1025, 4097, 65537)
@@ -168,7 +169,8 @@ class Plan:
         probes = [probe for row in itertools.zip_longest(*lanes) for probe in row if probe]
         if self._full and self._subject.on_gpu:  # races show only where there is enough work
             probes += [self._probe(sample.case, "repeated calls") for sample in self._samples]
-            affordable = [sample.case for sample in self._samples if self._large.exceeded(sample) <= 1]
+            tuned = any(TABLE in vars(module) for module in self._subject.solution.modules())
+            affordable = [sample.case for sample in self._samples if tuned and self._large.exceeded(sample) <= 1]
             probes += [probe for case in affordable for probe in self.at_true_size(case)]
         return list({probe.name: probe for probe in probes}.values())
 

@@ -85,7 +85,10 @@ def _card(subject: Subject) -> tuple[int, int] | str:
 
 def _tally(race: Race, final: Final, choice: Choice) -> Choice:
     results = race.results()
-    out = {identity("", r.config): Dropped(r.config, r.kind, r.reason) for r in results.values() if r.kind}
+    out = {}
+    for index, result in ((index, result) for index, result in results.items() if result.kind):
+        config = {name: result.config[name] for name in race.candidates[index] if name in result.config}
+        out[identity("", config)] = Dropped(config, result.kind, result.reason)
     whole = not race.left()
     choice = replace(choice, ranking=[Raced(result.config, result.us or 0) for result in final.standing()[:_RANKED]])
     return replace(choice, tried=len(results), resumed=race.resumed, complete=whole, dropped=list(out.values()))

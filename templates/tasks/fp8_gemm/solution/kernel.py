@@ -15,74 +15,35 @@ def _prefetch(pointers, mask):
 
 
 @triton.jit
-def _finish(total, rows, columns, a_scales_ptr, b_scales_ptr, bias_ptr, out_ptr, m, n):
+def _gemm(
+    a_tiles, b_tiles, a_scales_ptr, b_scales_ptr, bias_ptr, out_ptr, m, n, k,
+    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, PDL: tl.constexpr, PREFETCH: tl.constexpr,
+):  # fmt: skip
+    """Neighbouring programs share their columns, so that b comes from memory once and then from L2."""
+    down = tl.cdiv(m, BLOCK_M)
+    row, column = tl.program_id(0) % down * BLOCK_M, tl.program_id(0) // down * BLOCK_N
+    rows, columns = row + tl.arange(0, BLOCK_M)[:, None], column + tl.arange(0, BLOCK_N)[None, :]
+    if PREFETCH:  # or the end of the kernel waits for memory
+        _prefetch(a_scales_ptr + rows, rows < m)
+        _prefetch(b_scales_ptr + columns, columns < n)
+    if PDL:  # all above overlaps with the kernel before, and the next one may get ready now
+        gdc_wait()
+        gdc_launch_dependents()
+    total = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    for start in range(0, k, BLOCK_K):
+        a, b = a_tiles.load([row, start]), b_tiles.load([column, start])  # TMA gives zeros past the edges
+        # Hopper's FP8 tensor cores keep few bits of a sum, so it moves to float32 after every 128 products.
+        total = tl.dot(a, b.T, total, max_num_imprecise_acc=128)
     total *= tl.load(a_scales_ptr + rows, rows < m) * tl.load(b_scales_ptr + columns, columns < n)
     if bias_ptr is not None:
         total += tl.load(bias_ptr + columns, columns < n)
     tl.store(out_ptr + rows.to(tl.int64) * n + columns, total, (rows < m) & (columns < n))
 
 
-@triton.jit
-def _store(total, row, column, a_scales_ptr, b_scales_ptr, bias_ptr, out_ptr, parts, m, n):
-    if parts is None:
-        rows, columns = row + tl.arange(0, total.shape[0])[:, None], column + tl.arange(0, total.shape[1])[None, :]
-        _finish(total, rows, columns, a_scales_ptr, b_scales_ptr, bias_ptr, out_ptr, m, n)
-    else:
-        parts.store([tl.program_id(1), row, column], total.reshape(1, total.shape[0], total.shape[1]))
-
-
-@triton.jit
-def _gemm(
-    a_tiles, more_tiles, b_tiles, parts, more_parts,
-    b_ptr, a_scales_ptr, b_scales_ptr, bias_ptr, out_ptr, m, n, k, span,
-    BLOCK_M: tl.constexpr, MORE_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr,
-    PDL: tl.constexpr, PREFETCH: tl.constexpr,
-):  # fmt: skip
-    """A tile has BLOCK_M + MORE_M rows, so that 189 fit 128 + 64 and b is read once. It sums `span` of k."""
-    down = tl.cdiv(m, BLOCK_M + MORE_M)
-    row, column = tl.program_id(0) % down * (BLOCK_M + MORE_M), tl.program_id(0) // down * BLOCK_N
-    first = tl.program_id(1) * span
-    if PREFETCH:
-        columns = column + tl.arange(0, BLOCK_N).to(tl.int64)[:, None]
-        lines = first + tl.arange(0, PREFETCH // 64)[None, :] * 64
-        _prefetch(b_ptr + columns * k + lines, (columns < n) & (lines < k))
-    if PDL:  # all above overlaps with the kernel before, and the next one may get ready now
-        gdc_wait()
-        gdc_launch_dependents()
-    total, more = tl.zeros((BLOCK_M, BLOCK_N), tl.float32), tl.zeros((64, BLOCK_N), tl.float32)
-    for start in range(first, min(first + span, k), BLOCK_K):
-        a, b = a_tiles.load([row, start]), b_tiles.load([column, start]).T
-        # Hopper's FP8 tensor cores keep few bits of a sum, so it moves to float32 after every 128 products.
-        if MORE_M:
-            more = tl.dot(more_tiles.load([row + BLOCK_M, start]), b, more, max_num_imprecise_acc=128)
-        total = tl.dot(a, b, total, max_num_imprecise_acc=128)
-    _store(total, row, column, a_scales_ptr, b_scales_ptr, bias_ptr, out_ptr, parts, m, n)
-    if MORE_M:
-        _store(more, row + BLOCK_M, column, a_scales_ptr, b_scales_ptr, bias_ptr, out_ptr, more_parts, m, n)
-
-
-@triton.jit
-def _add_parts(
-    parts_ptr, a_scales_ptr, b_scales_ptr, bias_ptr, out_ptr, m, n, stride, SPLITS: tl.constexpr, PDL: tl.constexpr
-):
-    row, columns = tl.program_id(0), tl.program_id(1) * 1024 + tl.arange(0, 1024)
-    if PDL:
-        gdc_wait()
-        gdc_launch_dependents()
-    total = tl.zeros((1024,), tl.float32)
-    for split in tl.static_range(SPLITS):
-        total += tl.load(parts_ptr + (split * m + row) * stride + columns, columns < n)
-    _finish(total, row, columns, a_scales_ptr, b_scales_ptr, bias_ptr, out_ptr, m, n)
-
-
-def _dense(matrix: torch.Tensor) -> torch.Tensor:
-    """TMA reads only from aligned rows."""
-    ready = matrix.stride() == (matrix.shape[1], 1) and matrix.data_ptr() % 16 == 0
-    return matrix if ready else matrix.new_empty(matrix.shape).copy_(matrix)
-
-
-def _tiles(tensor: torch.Tensor | None, *shape: int) -> TensorDescriptor | None:
-    return TensorDescriptor.from_tensor(tensor, list(shape)) if tensor is not None and all(shape) else None
+def _tiles(matrix: torch.Tensor, rows: int, columns: int) -> TensorDescriptor:
+    if matrix.stride() != (matrix.shape[1], 1) or matrix.data_ptr() % 16:  # TMA reads only from aligned rows
+        matrix = matrix.new_empty(matrix.shape).copy_(matrix)
+    return TensorDescriptor.from_tensor(matrix, [rows, columns])
 
 
 def fp8_gemm(
@@ -94,34 +55,18 @@ def fp8_gemm(
     if not out.numel():
         return out
     tuned = _tuned(a.device, triton.next_power_of_2(m), triton.next_power_of_2(n), k)
-    block_m, more_m = tuned.get("BLOCK_M", 64 if m <= 256 else 128), tuned.get("MORE_M", 0)
-    block_n, block_k = tuned.get("BLOCK_N", 128), tuned.get("BLOCK_K", 128)
-    count, pdl = triton.cdiv(m, block_m + more_m) * triton.cdiv(n, block_n), tuned.get("PDL", False)
-    splits = tuned.get("SPLITS", max(1, min(4, 128 // count, k // 1024)))  # where the tiles are too few for the card
-    parts = torch.empty(splits, m, n + -n % 4, device=a.device, dtype=torch.float32) if splits > 1 else None
-    a, b = _dense(a), _dense(b.T)
-    tiles = [_tiles(a, block_m, block_k), _tiles(a, more_m, block_k), _tiles(b, block_n, block_k)]
-    tiles += [_tiles(parts, 1, block_m, block_n), _tiles(parts, 1, more_m, block_n)]
-    _gemm[(count, splits)](
-        *tiles, b, a_scales, b_scales, bias, out, m, n, k, triton.cdiv(k, splits * block_k) * block_k,
-        block_m, more_m, block_n, block_k, PDL=pdl, PREFETCH=tuned.get("PREFETCH", 0),
+    block_m = tuned.get("BLOCK_M", 64 if m <= 256 else 128)
+    block_n, block_k, pdl = tuned.get("BLOCK_N", 128), tuned.get("BLOCK_K", 128), tuned.get("PDL", False)
+    _gemm[(triton.cdiv(m, block_m) * triton.cdiv(n, block_n),)](
+        _tiles(a, block_m, block_k), _tiles(b.T, block_n, block_k), a_scales, b_scales, bias, out, m, n, k,
+        block_m, block_n, block_k, PDL=pdl, PREFETCH=tuned.get("PREFETCH", False),
         num_warps=tuned.get("num_warps", block_m // 16), num_stages=tuned.get("num_stages", 3), launch_pdl=pdl,
     )  # fmt: skip
-    if splits > 1:
-        grid = (m, triton.cdiv(n, 1024))
-        _add_parts[grid](parts, a_scales, b_scales, bias, out, m, n, parts.shape[2], splits, pdl, launch_pdl=pdl)
     return out
 
 
 # Written by `ako tune`: the fastest settings, by compute capability and by the shape given to _tuned.
-_TUNED = {
-    (9, 0): {
-        (256, 8192, 8192): {
-            "BLOCK_M": 64, "MORE_M": 0, "BLOCK_N": 128, "BLOCK_K": 256, "SPLITS": 1, "num_warps": 8, "num_stages": 4,
-            "PDL": True, "PREFETCH": 0,
-        },
-    },
-}  # fmt: skip
+_TUNED = {}  # fmt: skip
 
 
 @functools.cache

@@ -107,21 +107,14 @@ def group_norm_silu(
     polled = max(triton.next_power_of_2(blocks), 32 * warps)  # no two threads may poll one slot: they could disagree
     _group_norm_silu[(blocks, batch * groups + lag)](
         x, weight, bias, out, slots, size, positions, eps, lag, groups, channels // groups,
-        BLOCK=block, SLOTS=polled, LONG=positions >= block, PDL=pdl, num_warps=warps, launch_pdl=pdl,
+        BLOCK=block, SLOTS=polled, LONG=positions >= block, PDL=pdl,
+        num_warps=warps, maxnreg=tuned.get("maxnreg", 64), launch_pdl=pdl,
     )  # fmt: skip
     return out
 
 
 # Written by `ako tune`: the fastest settings, by compute capability and by the shape given to _tuned.
-_TUNED = {
-    (9, 0): {
-        (8192, 3072, 32, 1, torch.bfloat16): {"BLOCK": 4096, "LAG": 6, "num_warps": 4, "PDL": True},
-        (8192, 6144, 32, 1, torch.bfloat16): {"BLOCK": 4096, "LAG": 4, "num_warps": 4, "PDL": True},
-        (32, 3072, 32, 1, torch.bfloat16): {"BLOCK": 4096, "num_warps": 8, "PDL": True},
-        (16384, 3072, 32, 1, torch.bfloat16): {"BLOCK": 4096, "LAG": 8, "num_warps": 4, "PDL": True},
-        (8192, 3840, 32, 1, torch.bfloat16): {"BLOCK": 4096, "LAG": 4, "num_warps": 4, "PDL": True},
-    },
-}  # fmt: skip
+_TUNED = {}  # fmt: skip
 
 
 @functools.cache

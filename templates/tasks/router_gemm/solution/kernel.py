@@ -36,6 +36,9 @@ def _whole_rows(
     """One token and a few experts, in a single launch."""
     expert, token = tl.program_id(0).to(tl.int64) * EXPERTS + tl.arange(0, EXPERTS)[:, None], tl.program_id(1)
     inner = tl.arange(0, BLOCK_K)[None, :]
+    if PREFETCH:
+        lines = tl.arange(0, BLOCK_K // 32) * 32
+        _prefetch(x_ptr + token * x_stride + lines, (lines < hidden) & (tl.program_id(0) == 0))
     weight = _load_weights(weight_ptr + expert * weight_stride, expert, 0, experts, hidden, BLOCK_K, PDL, PREFETCH)
     x = tl.load(x_ptr + token * x_stride + inner, inner < hidden, other=0.0)
     total = tl.sum(x.to(tl.float32) * weight.to(tl.float32), 1, keep_dims=True)
@@ -51,6 +54,9 @@ def _parts(
     expert = tl.program_id(0).to(tl.int64) * BLOCK_N + tl.arange(0, BLOCK_N)[:, None]
     token, first = tl.arange(0, 16)[:, None], tl.program_id(1) * BLOCK_K
     inner = first + tl.arange(0, BLOCK_K)[None, :]
+    if PREFETCH:
+        lines = first + tl.arange(0, BLOCK_K // 32)[None, :] * 32
+        _prefetch(x_ptr + token * x_stride + lines, (token < tokens) & (lines < hidden) & (tl.program_id(0) == 0))
     weight = _load_weights(weight_ptr + expert * weight_stride, expert, first, experts, hidden, BLOCK_K, PDL, PREFETCH)
     x = tl.load(x_ptr + token * x_stride + inner, (token < tokens) & (inner < hidden), other=0.0)
     parts_ptr += (tl.program_id(1) * tokens + token) * experts + expert.trans()
@@ -90,12 +96,7 @@ def router_gemm(x: torch.Tensor, weight: torch.Tensor, out_dtype: torch.dtype = 
 
 
 # Written by `ako tune`: the fastest settings, by compute capability and by the shape given to _tuned.
-_TUNED = {
-    (9, 0): {
-        (1, 256, 7168): {"SPLIT": False, "EXPERTS": 2, "num_warps": 8, "PDL": True, "PREFETCH": False},
-        (16, 256, 7168): {"SPLIT": True, "BLOCK_N": 32, "BLOCK_K": 512, "num_warps": 4, "PDL": True, "PREFETCH": True},
-    },
-}  # fmt: skip
+_TUNED = {}  # fmt: skip
 
 
 @functools.cache
