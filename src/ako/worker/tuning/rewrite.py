@@ -13,7 +13,7 @@ from ako.errors import SetupError
 from ako.records.tuning import Config
 from ako.worker.tuning import shape, table
 from ako.worker.tuning.findings import Calls, Findings, Kernel
-from ako.worker.tuning.source import Source, first_line
+from ako.worker.tuning.source import WIDTH, Source, first_line
 from ako.worker.tuning.table import LOCAL, LOOKUP, literal
 
 OPTIONS = {
@@ -121,8 +121,11 @@ class _Function:
                 self.source.after(lookup, line)
             return
         key = shape.arguments(self.node, self.calls, table.imports(self.source, "triton"))
+        first = self.node.body[ast.get_docstring(self.node) is not None]
+        if len(f"{LOCAL} = {LOOKUP}({key})") + len(indent := " " * first.col_offset) > WIDTH:
+            key = f"\n{indent}    {key}\n{indent}"
         for line in (f"{LOCAL} = {LOOKUP}({key})", *self.prologue):
-            self.source.before(self.node.body[ast.get_docstring(self.node) is not None], line)
+            self.source.before(first, line)
 
 
 def _before_star(arguments: list[ast.expr]) -> Iterator[ast.expr]:

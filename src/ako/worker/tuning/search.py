@@ -4,6 +4,7 @@ import base64
 import hashlib
 import math
 import os
+import re
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -64,7 +65,7 @@ def _candidates(search: Search, axes: list[list[Config]], group: Group) -> list[
 
 
 def _journal(subject: Subject, search: Search, prepared: Tree, rig: Rig, names: set[str]) -> Journal:
-    """Times hold for the same code, whatever its table says of the parameters that are searched."""
+    """Times hold for the same code, whatever its table and its defaults say of the parameters that are searched."""
     others = [
         (file, shape, name, value)
         for file, found in rig.tables().items()
@@ -74,6 +75,8 @@ def _journal(subject: Subject, search: Search, prepared: Tree, rig: Rig, names: 
     ]
     side = subject.solution
     code = {file: table.written(data, {}) if file in rig.tables() else data for file, data in prepared.items()}
+    defaults = re.compile(rf'({table.LOCAL}\.get\("(?:{"|".join(map(re.escape, names))})", )[^()]*\)'.encode())
+    code = {file: defaults.sub(rb"\1)", data) for file, data in code.items()}
     imported = sorted(digest for path, digest in side.overlay.digests.items() if not side.file(path))
     digest = hashlib.sha256(repr([code, imported, others]).encode()).hexdigest()[:16]
     return Journal(f"{search.journal}-{digest}.jsonl", search.crashed)
