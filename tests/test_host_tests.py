@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 
-from world import HARNESS, SLOW, WRONG, ako, commit, configure, edit, git, write
+from world import FAST, HARNESS, SLOW, WRONG, ako, commit, configure, edit, git, write
 
 from ako.stages.hosttests import as_grids
 
@@ -49,12 +49,29 @@ def test_without_a_reference_the_baseline_goes_along_and_tests_can_follow_the_po
     assert pytest_in(host) == {"failed": 2}
 
 
+def test_a_dataclass_is_compared_with_a_wider_reference_of_the_same_name(host):
+    holder = "import dataclasses\n\n\n@dataclasses.dataclass\nclass Out:\n    y: object\n\n\n"
+    before, after = (holder + source.replace("return out", "return Out(out)") for source in (SLOW, FAST))
+    commit(host.path, {host.PLACE: before})
+    harness = (
+        f"from lib.ops.kernel import Out\n{HARNESS}\nSHAPES = 1\n\n\ndef double(x):\n    return Out(x.double() * 2)\n"
+    )
+    write(host.task, {"harness.py": harness, "input/kernel.py": before, "solution/kernel.py": after})
+    configure(host.task, reference="harness.py:double")
+    ako("port", host.task, "--with-tests", PLACE)
+    assert pytest_in(host) == {"passed": 1}
+    edit(host.kernel, "x, 2", "x, 0")
+    assert pytest_in(host) == {"failed": 1}
+
+
 def test_a_place_that_is_taken_or_outside_is_refused(host):
     before = host.state()
     assert "overwrites nothing" in ako("port", host.task, "--with-tests", "python/lib/__init__.py", status=1).err
     assert "no place for a test" in ako("port", host.task, "--with-tests", "../test_x.py", status=2).err
     write(host.task, {"harness.py": "import extra\n" + HARNESS, "extra.py": ""})
     assert "cannot import extra.py" in ako("port", host.task, "--with-tests", PLACE, status=2).err
+    write(host.task, {"harness.py": HARNESS + "HERE = __file__\n"})
+    assert "`__file__`" in ako("port", host.task, "--with-tests", PLACE, status=2).err
     assert host.state() == before
 
 

@@ -27,6 +27,10 @@ PEERS = """
         os.abort()
 
 
+    def spoils(x):
+        return x.mul_(2)
+
+
     def raises(x):
         return x[99]
 """
@@ -39,13 +43,19 @@ def task():
 
 def test_no_peer_stops_another_or_changes_the_verdict(task):
     configure(
-        task, peers={name: f"peers.py:{name}" for name in ("crashes", "absent", "raises", "wrong", "picky", "slow")}
+        task,
+        peers={
+            name: f"peers.py:{name}" for name in ("crashes", "spoils", "absent", "raises", "wrong", "picky", "slow")
+        },
     )
     result = ako("bench", task, "--peers", "--json").json
     first, second = ({peer["name"]: peer for peer in case["comparison"]["peers"]} for case in result["cases"])
     statuses = {"crashes": "failed", "absent": "missing", "raises": "failed", "wrong": "wrong", "slow": "correct"}
-    assert {name: peer["status"] for name, peer in first.items()} == statuses | {"picky": "correct"}
-    assert {name: peer["status"] for name, peer in second.items()} == statuses | {"picky": "skipped"}
+    assert {name: peer["status"] for name, peer in first.items()} == statuses | {"spoils": "failed", "picky": "correct"}
+    assert {name: peer["status"] for name, peer in second.items()} == statuses | {
+        "spoils": "failed",
+        "picky": "skipped",
+    }
     assert result["verdict"] == "faster" and second["slow"]["interval"][0] > 2 and second["absent"]["us"] is None
 
 

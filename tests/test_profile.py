@@ -38,7 +38,7 @@ def test_no_permission_is_not_profiled_even_though_the_program_ran():
 
 def test_without_a_gpu_the_compiler_is_asked():
     ako("init", "t", "--template", "rmsnorm")
-    edit("t/solution/kernel.py", "2048 // block", "65536 // block")
+    edit("t/solution/kernel.py", "2048 // block", "16384 // block")
     edit("t/solution/kernel.py", "4 if block", "2 if block")
     result = ako("profile", "t", "--case", 2, "--json").json
     (baseline,), (solution,) = result["sides"]["baseline"], result["sides"]["solution"]

@@ -140,6 +140,11 @@ def test_autotune_needs_no_list():
     assert ako("tune", plain_task("t", AUTOTUNED, AUTOTUNED), "--json").json["choices"][0]["tried"] == 3
 
 
+def test_what_heuristics_set_is_refused():
+    source = TRITON.format(decorator='@triton.heuristics({"num_warps": lambda _: 2})\n', arguments=", BLOCK=64")
+    assert "@triton.heuristics" in ako("tune", plain_task("t", solution=source, tune={"num_warps": [1]}), status=2).err
+
+
 @pytest.mark.parametrize(
     ("tune", "said"),
     [

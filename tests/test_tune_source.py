@@ -21,6 +21,7 @@ def prepared(body, names, head="import torch\nimport triton\n", calls=CALLS, con
         {("k.py", n): calls for n, line in lines if line.startswith("def run")},
         {("k.py", n): KERNEL for n, line in lines if "kernel[" in line},
         {("k.py", "kernel"): configs} if configs else {},
+        {("k.py", n) for n, line in lines if "# never" not in line},
     )
     data = rewrite.prepare({"k.py": text.replace("\n", newline).encode()}, found, names, {})["k.py"]
     ast.parse(data)
@@ -37,6 +38,7 @@ def prepared(body, names, head="import torch\nimport triton\n", calls=CALLS, con
         ("B = 8\nB = min(B, 4)", "B", 'B = tuned.get("B", 8)\n    B = min(B, 4)'),
         ("kernel[g](x, (1 + 2))", "num_warps", '(1 + 2), num_warps=tuned.get("num_warps", 4))'),
         ("kernel[g](\n    x,\n    1,\n)", "EVEN", '1,\n        EVEN=tuned.get("EVEN", False),\n    )'),
+        ("more = dict(BLOCK=8)\nkernel[g](x, **more)", "BLOCK", 'dict(BLOCK=tuned.get("BLOCK", 8))'),
         ("kernel[g](x)", "kernel.num_stages", 'num_stages=tuned.get("kernel.num_stages", 3)'),
     ],
 )
@@ -44,6 +46,31 @@ def test_a_parameter_is_read_from_the_table_where_it_was_set(body, name, expecte
     source = prepared(body, [name])
     assert expected in source
     assert "tuned = _tuned(x.device, *map(triton.next_power_of_2, x.shape[:1]), *x.shape[1:], x.dtype)" in source
+
+
+def test_a_branch_that_no_case_ran_keeps_its_value():
+    source = prepared("B = 64\nif x.requires_grad:\n    B = 1  # never", ["B"])
+    assert 'B = tuned.get("B", 64)' in source and "B = 1  # never" in source
+
+
+@pytest.mark.parametrize(
+    ("body", "names", "head", "said"),
+    [
+        ("count(B)", ["B"], "B = 2\n\n\ndef count(n):\n    return n // B\n", "Both run and count use `B`"),
+        ("kernel[g](x, **more)", ["num_warps"], "", "may get `num_warps` from"),
+        ("b = 1\nkernel[g](x, BLOCK=b, EVEN=b)", ["BLOCK", "EVEN"], "", "are one variable"),
+        ("go = other[g]\ngo(x)", ["num_warps"], "", "finds no place"),
+    ],
+)
+def test_what_cannot_be_rewritten_safely_is_refused(body, names, head, said):
+    with pytest.raises(SetupError, match=said):
+        prepared(body, names, head)
+
+
+def test_the_table_comes_before_a_call_on_import():
+    text = b"def run(x):\n    B = 1\n\n\nrun(0)\n"
+    found = Findings({("k.py", 1): CALLS}, lines={("k.py", 2)})
+    assert rewrite.prepare({"k.py": text}, found, ["B"], {})["k.py"].endswith(b"{})\n\n\nrun(0)\n")
 
 
 def test_line_ends_a_byte_order_mark_and_the_docstring_stay():
@@ -67,6 +94,8 @@ def test_autotune_is_taken_off_and_every_launch_gets_its_parameters():
     assert "kernel[g](x, BLOCK=8)" in source and 'kernel[g](x, BLOCK=tuned.get("BLOCK", 8))' in source
     with pytest.raises(SetupError, match="pre_hook"):
         prepared("kernel[g](x)", [], head, configs=[{"pre_hook": print}])
+    with pytest.raises(SetupError, match="used other than by a launch"):
+        prepared("kernel[g](x)\nalias = kernel", [], head, configs=[{"BLOCK": 8}])
 
 
 def test_any_table_reads_back_as_it_was_written():

@@ -19,6 +19,7 @@ from ako.task import Host, Task
 from ako.task.model import import_root, module_name
 
 _REGISTERS_OPERATORS = re.compile(rb"torch\.library|custom_op|triton_op")
+_TEMPLATE = "scaffold/host_test.py.j2"
 _WIDTH = 110
 
 
@@ -78,12 +79,26 @@ class _Harness:
 
     def __init__(self, task: Task) -> None:
         self._task, self._seen = task, set[str]()
+        self._names = set(re.findall(r"^(?:def )?(\w+)(?: =|\()", (bundle.ROOT / _TEMPLATE).read_text("utf-8"), re.M))
         self.imports: list[str] = []
         self.code: list[str] = []
 
     def _own(self, module: str) -> str | None:
         file = f"{module.replace('.', '/')}.py"
         return file if (self._task.path / file).is_file() else None
+
+    def _require_movable(self, file: str, tree: ast.Module) -> None:
+        for node in (node for node in ast.walk(tree) if isinstance(node, ast.Name) and node.id == "__file__"):
+            raise SetupError(
+                f"{file}, line {node.lineno}: `__file__` would not lead to the task from a test in the host.",
+                "Make the data in the harness itself.",
+            )
+        assigned = [n for node in tree.body if isinstance(node, ast.Assign) for n in ast.walk(node)]
+        names = {n.id for n in assigned if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+        names |= {node.name for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+        for name in sorted(names & self._names):
+            raise SetupError(f"{file} defines `{name}`, and so does another part of the test file.", "Rename it.")
+        self._names |= names
 
     def take(self, file: str) -> None:
         if file in self._seen:
@@ -94,6 +109,7 @@ class _Harness:
             tree, lines = ast.parse(text), text.split("\n")
         except SyntaxError as error:
             raise SetupError(f"{file}, line {error.lineno}: {error.msg}.", "Mend it.") from error
+        self._require_movable(file, tree)
         for node in ast.walk(tree):
             if not isinstance(node, ast.Import | ast.ImportFrom):
                 continue
@@ -131,7 +147,7 @@ class TestFile:
         boundaries = [case for case in passed if case not in kernel.grid]
         boundaries.sort(key=lambda case: [case.get(key) or 0 for key in kernel.vary])
         return bundle.render(
-            "scaffold/host_test.py.j2",
+            _TEMPLATE,
             cases=list(map(_literal, kernel.cases)),
             grid=list(map(_axes, as_grids([case for case in passed if case in kernel.grid]))),
             boundaries=list(map(_axes, as_grids(boundaries))),
@@ -184,23 +200,20 @@ def prepare(task: Task, repo: Repo, path: Path, written: dict[str, str]) -> Test
         file, _, values[key] = address.rpartition(":")
         if file in host.files:
             values["module"] = values["module"] or _module(host, host.files[file])
-            harness.imports.append(f"from {_module(host, host.files[file])} import {values[key].partition('.')[0]}")
+            head, dot, rest = values[key].partition(".")  # under a name that nothing in the harness has
+            harness.imports.append(f"from {_module(host, host.files[file])} import {head} as hosts_{key}")
+            values["called" if key == "entry" else key] = f"hosts_{key}{dot}{rest}"
         else:
             harness.take(file)
+    values.setdefault("called", values["entry"])
     near, file = next(iter(host.files.values())), kernel.entry.rpartition(":")[0]
     ranges = [os.path.relpath(repo.root / found, host.path) for found in repo.files_with(r"^def get_ci_test_range\(")]
     ranges = sorted((r for r in ranges if not r.startswith("..")), key=lambda r: -len(os.path.commonpath([r, near])))
-    needed = [
-        "copy",
-        "itertools",
-        "pytest",
-        "torch",
-        *["importlib.util", "sys"] * bool(baseline),
-        *["os"] * (not ranges),
-    ]
-    imports = [f"import {name}" for name in needed] + [
-        f"from {_module(host, r)} import get_ci_test_range" for r in ranges[:1]
-    ]
+    needed = (
+        f"copy dataclasses itertools types pytest torch {'importlib.util sys' * bool(baseline)} {'os' * (not ranges)}"
+    )
+    imports = [f"import {name}" for name in needed.split()]
+    imports += [f"from {_module(host, found)} import get_ci_test_range" for found in ranges[:1]]
     source = task.baseline().get(file) or (task.path / file).read_bytes()
     quoted = (baseline or b"").decode("utf-8-sig").replace("\r\n", "\n").replace("\\", "\\\\").replace('"', '\\"')
     values |= {

@@ -63,9 +63,11 @@ def run(
     search = Search(task.tune, budget, timeout, str(journal), earlier)
     answer = _search(task, solution, search, progress, card.result() is not None)
     if answer.failure:
-        raise Refusal(
-            f"Not tuned, because the solution is wrong: {answer.failure.message}.", f"See: {task.command('bench')}"
+        tabled = any(b"_TUNED = {\n" in data.replace(b"\r", b"") for data in solution.values())
+        hint = (
+            "If an old entry of _TUNED no longer fits the code, delete it. " * tabled + f"See: {task.command('bench')}"
         )
+        raise Refusal(f"Not tuned, because the solution is wrong: {answer.failure.message}.", hint)
     if not answer.tuned:
         raise SetupError(f"It cannot be tuned here: {answer.unchecked}.", "Run it on a GPU with room for every case.")
     tuning, timed = from_data(Tuning, answer.tuned["tuning"]), answer.tuned["timed"]

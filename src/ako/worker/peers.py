@@ -7,9 +7,12 @@ from statistics import median
 
 import torch
 
+from ako.errors import SetupError
 from ako.records.bench import Comparison, PeerResult
 from ako.records.job import PEER, Probe
 from ako.worker import faults, launches
+from ako.worker.arguments import belongs
+from ako.worker.checks.standard import same_bits
 from ako.worker.checks.trial import Trial
 from ako.worker.faults import Uncheckable, Wrong
 from ako.worker.loading.sides import Side
@@ -46,7 +49,11 @@ def _check(trial: Trial, name: str, side: Side) -> PeerResult:
             return PeerResult(name, "skipped", str(cause) or "it does not take this case")
         if isinstance(cause, ImportError):
             return PeerResult(name, "missing", str(cause))
-        return PeerResult(name, "failed", wrong.failure.message)
+        return PeerResult(name, "failed", cause.message if isinstance(cause, SetupError) else wrong.failure.message)
+    after = given.tensors()
+    for argument, tensor in trial.arguments.tensors().items():  # the timed calls of all sides share their inputs
+        if not belongs(argument, subject.kernel.mutates) and not same_bits(tensor, after.get(argument, tensor)):
+            return PeerResult(name, "failed", f"it changed {argument}, which `mutates` does not list")
     try:
         trial.hold(results)
     except Wrong as wrong:

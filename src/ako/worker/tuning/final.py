@@ -71,8 +71,8 @@ class Final:
                 with suppress(Finding, Uncheckable):
                     arguments = twists.apply(subject.inputs(probe), probe, subject.kernel.fixed)
                     with self._rig.using(self._group, config):
-                        reads, whole = self._rig.rehearse(arguments, needs := Work())
-                    if reads.keys() & self._group.keys or not whole:
+                        reads, error = self._rig.rehearse(arguments, needs := Work())
+                    if reads.keys() & self._group.keys or error:
                         self._rig.rehearse(arguments, needs, subject.baseline)
                         work |= needs
                         yield probe

@@ -16,6 +16,7 @@ class Kernel:
     name: str
     parameters: list[str]
     defaults: dict[str, Any]
+    given: frozenset[str] = frozenset()  # the arguments that it got
 
 
 # For a case's index, and the `vary` size that was doubled or "": a function's arguments by name.
@@ -27,3 +28,4 @@ class Findings:
     calls: dict[tuple[str, int], Calls] = field(default_factory=dict)  # by file and a function's first line
     launches: dict[tuple[str, int], Kernel] = field(default_factory=dict)  # by file and line
     autotuned: dict[tuple[str, str], list[Config]] = field(default_factory=dict)  # by file and kernel
+    lines: set[tuple[str, int]] = field(default_factory=set)  # that ran

@@ -72,8 +72,10 @@ class Race:
         read = set[str]()
         with self._rig.using(self.group, candidate):
             for arguments in inputs:
-                reads, whole = self._rig.rehearse(arguments, work)
-                read |= {n for key in self.group.keys for n in reads.get(key, {})} if whole else set(candidate)
+                reads, error = self._rig.rehearse(arguments, work)
+                read |= set(candidate) if error else {n for key in self.group.keys for n in reads.get(key, {})}
+                if error and not self._timed:  # otherwise the real call tells: this one lacks its kernels' results
+                    self._journal.add(self.group.name, candidate, Result(candidate, None, "no compile", error))
         return {name: value for name, value in candidate.items() if name in read}
 
     def _batch(self, batch: list[Config], deadline: float) -> None:

@@ -83,24 +83,25 @@ class Rig:
             self._forced = {}
         self.subject.channel.send("trying", name="")
 
-    def rehearse(self, arguments: Arguments, work: compiling.Work, side: Side | None = None) -> tuple[Reads, bool]:
-        """A call that launches nothing: the settings that it read, and whether it got to its end."""
+    def rehearse(self, arguments: Arguments, work: compiling.Work, side: Side | None = None) -> tuple[Reads, str]:
+        """A call that launches nothing: the settings that it read, and what it raised."""
         side, self._reads = side or self.subject.solution, {}
         self.subject.channel.doing(side.name, "collecting what to compile")
-        with suppress(Wrong):
+        try:
             with self.subject.running(side), compiling.collecting(work):
                 arguments.map(lambda _, leaf: leaf, side).give(side.entry)
-            return self._reads, True
-        return self._reads, False
+        except Wrong as wrong:
+            return self._reads, wrong.failure.message
+        return self._reads, ""
 
     def reads(self, case: Case, launching: bool) -> Reads:
         subject = self.subject
         with subject.turn(alone=False):
             arguments = subject.inputs(own_probe(case))
             self._attach()
-            known, whole = len(self._modules), self.rehearse(arguments, {})[1]
+            known, error = len(self._modules), self.rehearse(arguments, {})[1]
             self._attach()  # the call may have imported more
-            if not whole and launching:
+            if error and launching:
                 with suppress(Wrong), subject.running(subject.solution):
                     subject.inputs(own_probe(case)).cloned(subject.solution).give(subject.solution.entry)
             elif len(self._modules) > known:

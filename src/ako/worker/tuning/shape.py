@@ -43,7 +43,7 @@ def _slices(name: str, kinds: list[str], has_triton: bool) -> list[str]:
 
 
 def _rounded(size: str, has_triton: bool) -> str:
-    return f"triton.next_power_of_2({size})" if has_triton else f"1 << ({size} - 1).bit_length()"
+    return f"triton.next_power_of_2({size})" if has_triton else f"1 << (int({size}) - 1).bit_length()"
 
 
 def arguments(function: ast.FunctionDef, calls: Calls, has_triton: bool) -> str:
@@ -54,7 +54,8 @@ def arguments(function: ast.FunctionDef, calls: Calls, has_triton: bool) -> str:
         n for n in seen[0] if all(isinstance(call[n], Tensor) for call in seen) and n not in _may_be_none(function)
     ]
     parts, known = [], set[tuple[Any, ...]]()
-    for name in tensors:
+    # Elsewhere, a vector may be given as a number.
+    for name in (name for name in tensors if name == tensors[0] or len(seen[0][name].shape) > 1):
         kinds = []
         for axis in range(max(len(call[name].shape) for call in seen)):
             sizes = tuple(call[name].shape[axis : axis + 1] for call in seen)
@@ -64,10 +65,12 @@ def arguments(function: ast.FunctionDef, calls: Calls, has_triton: bool) -> str:
         parts += _slices(name, kinds, has_triton)
     for name in seen[0]:
         values = [call[name] for call in seen]
-        if any(value is None or isinstance(value, Tensor) for value in values) or tuple((v,) for v in values) in known:
+        if any(value is None or isinstance(value, Tensor) for value in values):
+            continue
+        if all(map(is_size, values)) and tuple((value,) for value in values) in known:
             continue
         if all(map(is_size, values)) and _varies(calls, name):
             parts.append(_rounded(name, has_triton))
-        elif not tensors or len({call[name] for call in own}) > 1:
+        elif not tensors or not all(map(is_size, values)) or len({call[name] for call in own}) > 1:
             parts.append(name)
     return ", ".join([f"{tensors[0]}.device", *parts, f"{tensors[0]}.dtype"] if tensors else [_ANY_DEVICE, *parts])

@@ -1,7 +1,7 @@
 """What a solution does on the task's cases, seen with no kernel launched."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from types import FrameType
@@ -11,6 +11,7 @@ import torch
 from triton.compiler.errors import CompilationError
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources, PTXASError
+from triton.runtime.jit import JITFunction
 
 from ako.records.cases import is_size
 from ako.records.job import Probe
@@ -55,36 +56,47 @@ class _Watch:
 
     @contextmanager
     def watching(self, run: tuple[int, str], launching: bool) -> Iterator[None]:
-        def on_call(frame: FrameType, event: str, _: Any) -> None:
+        def on_line(frame: FrameType, *_: Any) -> Any:
+            self.found.lines.add((self.side.file(frame.f_code.co_filename) or "", frame.f_lineno))
+            return on_line
+
+        def on_call(frame: FrameType, *_: Any) -> Any:
             code = frame.f_code
-            if event == "call" and (file := self.side.file(code.co_filename)):
-                names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+            if not (file := self.side.file(code.co_filename)):
+                return None
+            names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+            if code.co_name.isidentifier():  # a lambda in a decorator starts on the first line of its function
                 calls = self.found.calls.setdefault((file, code.co_firstlineno), {})
                 calls.setdefault(run, {name: _described(frame.f_locals.get(name)) for name in names})
+            return None if run[1] else on_line  # only the task's own cases are tuned
 
-        def on_launch(kernel: Any, launch: Callable[..., Any]) -> Any:
+        def on_launch(kernel: Any, *args: Any, **kwargs: Any) -> Any:
             self.launched, frame = True, sys._getframe()
             while frame.f_back and not self.side.file(frame.f_code.co_filename):
                 frame = frame.f_back
-            if file := self.side.file(frame.f_code.co_filename):
+            if (file := self.side.file(frame.f_code.co_filename)) and not run[1]:
                 defaults = {p.name: p.default for p in kernel.params if p.has_default}
-                self.found.launches[file, frame.f_lineno] = Kernel(kernel.fn.__name__, kernel.arg_names, defaults)
-            return launch() if launching else None
+                given = frozenset([*kernel.arg_names[: len(args)], *kwargs])
+                self.found.launches[file, frame.f_lineno] = Kernel(
+                    kernel.fn.__name__, kernel.arg_names, defaults, given
+                )
+            return launch(kernel, *args, **kwargs) if launching else None
 
         def on_autotune(tuner: Any, *args: Any, **kwargs: Any) -> Any:
             code = tuner.base_fn.__code__
-            if file := self.side.file(code.co_filename):
+            if (file := self.side.file(code.co_filename)) and not run[1]:
                 hooked = [{"pre_hook": config.pre_hook} if config.pre_hook else {} for config in tuner.configs]
                 configs = [config.all_kwargs() | hook for config, hook in zip(tuner.configs, hooked, strict=True)]
                 self.found.autotuned[file, code.co_name] = configs
             return _first_that_runs(tuner, *args, **kwargs)
 
-        with launches.intercepted(on_launch), launches.replaced(Autotuner, "run", on_autotune):
-            sys.setprofile(on_call)
+        launch = JITFunction.run
+        with launches.replaced(JITFunction, "run", on_launch), launches.replaced(Autotuner, "run", on_autotune):
+            sys.settrace(on_call)
             try:
                 yield
             finally:
-                sys.setprofile(None)
+                sys.settrace(None)
 
     def call(self, subject: Subject, probe: Probe, run: tuple[int, str]) -> None:
         arguments = subject.inputs(probe)

@@ -37,16 +37,17 @@ def _value(source: Source) -> ast.expr | None:
     return next((node.value for node in assignments if ast.unparse(node.targets[0]) == TABLE), None)
 
 
-def install(source: Source) -> None:
-    """The table comes last: Triton compiles a kernel again when its line number moves."""
+def install(source: Source, first_use: int) -> None:
+    """The table comes as late as it can: Triton compiles a kernel again when its line number moves."""
     if _value(source):
         return
     body = source.tree.body
     code = [node for node in body if not isinstance(node, ast.Expr) and getattr(node, "module", "") != "__future__"]
     if missing := [f"import {name}" for name in ("functools", "torch") if not imports(source, name)]:
         source.before(code[0], "\n\n".join(missing), gap=int("torch" in ast.unparse(code[0])))
-    if isinstance(body[-1], ast.If) and "__name__" in ast.unparse(body[-1].test):
-        source.before(body[-1], _BLOCK, gap=2)
+    later = [n for n in body if n.lineno > first_use and not isinstance(n, ast.FunctionDef | ast.ClassDef)]
+    if calling := [node for node in later if any(isinstance(inner, ast.Call) for inner in ast.walk(node))]:
+        source.before(calling[0], _BLOCK, gap=2)
     else:
         source.append(_BLOCK)
 
