@@ -99,7 +99,8 @@ def group_norm_silu(
     positions, size = x.numel() // (batch * channels), x.numel() // (batch * groups)
     assert batch * groups < 2**15, "too many groups"
     tuned = _tuned(x.device, triton.next_power_of_2(positions), channels, groups, batch, x.dtype)
-    block, warps, pdl = tuned.get("BLOCK", 4096), tuned.get("num_warps", 4), tuned.get("PDL", False)
+    block = tuned.get("BLOCK", min(32768, max(4096, triton.next_power_of_2(size) // 256)))  # few slots to poll
+    warps, pdl = tuned.get("num_warps", block // 1024), tuned.get("PDL", False)
     blocks, slots, lag = triton.cdiv(size, block), None, 0
     if blocks > 1:
         slots, lag = torch.empty(batch * groups * blocks, device=x.device, dtype=torch.int64), tuned.get("LAG", 2)
