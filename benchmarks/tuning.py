@@ -35,13 +35,13 @@ def main() -> None:
         environment = os.environ | {"TRITON_CACHE_DIR": f"{scratch}/autotune"}
         printed = subprocess.check_output([sys.executable, "-c", AUTOTUNE], cwd=task, env=environment)
         theirs, kwargs, warps, stages = json.loads(printed)
+        print(f"triton.autotune: {theirs:.1f} s, {kwargs}, {warps} warps, {stages} stages", flush=True)
         started = time.perf_counter()
         tuning = ako("tune", task)
         ours = time.perf_counter() - started
         if not tuning["ok"]:
             raise SystemExit(tuning["error"]["message"])
         (choice,) = tuning["choices"]
-        print(f"triton.autotune: {theirs:.1f} s, {kwargs}, {warps} warps, {stages} stages")
         print(f"ako tune: {ours:.1f} s, of which the search {tuning['search_seconds']:.1f} s, {choice['config']}")
         print(
             f"{choice['tried']} tried, {len(choice['dropped'])} dropped; ratio {theirs / ours:.1f} (target: 8 or more)"

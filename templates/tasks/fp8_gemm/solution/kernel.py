@@ -66,7 +66,14 @@ def fp8_gemm(
 
 
 # Written by `ako tune`: the fastest settings, by compute capability and by the shape given to _tuned.
-_TUNED = {}  # fmt: skip
+_TUNED = {
+    (9, 0): {
+        (256, 8192, 8192): {
+            "BLOCK_M": 64, "BLOCK_N": 128, "BLOCK_K": 256, "num_warps": 8, "num_stages": 4, "PDL": True,
+            "PREFETCH": False,
+        },
+    },
+}  # fmt: skip
 
 
 @functools.cache

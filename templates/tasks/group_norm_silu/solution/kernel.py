@@ -115,7 +115,16 @@ def group_norm_silu(
 
 
 # Written by `ako tune`: the fastest settings, by compute capability and by the shape given to _tuned.
-_TUNED = {}  # fmt: skip
+_TUNED = {
+    (9, 0): {
+        (8192, 6144, 32, 1, torch.bfloat16): {"BLOCK": 4096, "LAG": 2, "num_warps": 4, "maxnreg": 64, "PDL": True},
+        (32, 3072, 32, 1, torch.bfloat16): {"BLOCK": 4096, "num_warps": 8, "maxnreg": 72, "PDL": True},
+        (16384, 3072, 32, 1, torch.bfloat16): {"BLOCK": 4096, "LAG": 4, "num_warps": 4, "maxnreg": 64, "PDL": True},
+        (8192, 3840, 32, 1, torch.bfloat16): {"BLOCK": 4096, "LAG": 4, "num_warps": 4, "maxnreg": 64, "PDL": True},
+        (32768, 1536, 32, 1, torch.bfloat16): {"BLOCK": 4096, "LAG": 4, "num_warps": 4, "maxnreg": 64, "PDL": True},
+        (32768, 3072, 32, 1, torch.bfloat16): {"BLOCK": 8192, "LAG": 2, "num_warps": 8, "maxnreg": 64, "PDL": True},
+    },
+}  # fmt: skip
 
 
 @functools.cache

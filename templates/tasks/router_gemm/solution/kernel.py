@@ -96,7 +96,12 @@ def router_gemm(x: torch.Tensor, weight: torch.Tensor, out_dtype: torch.dtype = 
 
 
 # Written by `ako tune`: the fastest settings, by compute capability and by the shape given to _tuned.
-_TUNED = {}  # fmt: skip
+_TUNED = {
+    (9, 0): {
+        (1, 256, 7168): {"SPLIT": False, "EXPERTS": 2, "num_warps": 16, "PDL": True, "PREFETCH": True},
+        (16, 256, 7168): {"SPLIT": True, "BLOCK_N": 32, "BLOCK_K": 512, "num_warps": 4, "PDL": True, "PREFETCH": True},
+    },
+}  # fmt: skip
 
 
 @functools.cache
