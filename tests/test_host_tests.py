@@ -5,7 +5,9 @@ import re
 import subprocess
 import sys
 
-from world import FAST, HARNESS, SLOW, WRONG, ako, commit, configure, edit, git, write
+import pytest
+import yaml
+from world import FAST, HARNESS, ROOT, SLOW, WRONG, ako, commit, configure, edit, git, write
 
 from ako.stages.hosttests import as_grids
 
@@ -41,7 +43,8 @@ def test_the_file_runs_without_ako_by_the_hosts_ranges_and_catches_a_wrong_kerne
 def test_without_a_reference_the_baseline_goes_along_and_tests_can_follow_the_port(host):
     configure(host.task, tolerance="exact", grid={"rows": [9]})
     ako("port", host.task)
-    assert "+++ b/test/test_double.py" in ako("port", host.task, "--with-tests", PLACE, "--dry-run").out
+    preview = ako("port", host.task, "--with-tests", PLACE, "--dry-run", "--json").json
+    assert "+++ b/test/test_double.py" in preview["diff"] and f"--with-tests {PLACE}" in preview["next"]
     ako("port", host.task, "--with-tests", PLACE)
     assert git(host.path, "log", "-1", "--format=%s") == "Add tests of double"
     assert pytest_in(host, CI="true") == {"passed": 1}
@@ -62,6 +65,34 @@ def test_a_dataclass_is_compared_with_a_wider_reference_of_the_same_name(host):
     assert pytest_in(host) == {"passed": 1}
     edit(host.kernel, "x, 2", "x, 0")
     assert pytest_in(host) == {"failed": 1}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [
+        ("fused_add_rmsnorm", ("tl.rsqrt(", "1.1 * tl.rsqrt(")),
+        ("per_token_group_quant", ("(1 / scale)", "(0.8 / scale)")),
+    ],
+)
+def test_triton_kernels_that_write_their_arguments(host, name, fault):
+    folder = ROOT / "templates/tasks" / name
+    settings = yaml.safe_load((folder / "ako.yaml").read_text())
+    write(
+        host.task,
+        {file: (folder / file).read_text() for file in ("harness.py", "input/kernel.py", "solution/kernel.py")},
+    )
+    commit(host.path, {host.PLACE: (folder / "input/kernel.py").read_text()})
+    configure(
+        host.task,
+        cases=settings["cases"][:1],
+        **{key: settings.get(key) for key in ("entry", "reference", "vary", "mutates", "fixed", "tolerance")},
+    )
+    ako("port", host.task, "--with-tests", PLACE)
+    everything = pytest_in(host)
+    assert list(everything) == ["passed"] and everything["passed"] > 20
+    edit(host.kernel, *fault)
+    assert pytest_in(host, CI="true") == {"failed": 1}
 
 
 def test_a_place_that_is_taken_or_outside_is_refused(host):

@@ -139,7 +139,9 @@ def run(
         progress.step("Committing")
         with repo.on_branch(branch), files.changing(host.path, places):
             commit = repo.commit([host.path / place for place in places], message)
-    following = task.command("port" if dry_run and places else "validate")
+    again = ["port", *(f"--accept={verdict}" for verdict in accept if verdict == bench.verdict)]
+    again += ["--with-tests", test_file.place] if test_file else []
+    following = task.command(shlex.join(again) if dry_run and places else "validate")
     if test_file and commit:
         progress.say(
             f"To gate on the new tests, add this under validate.tests: pytest -q {shlex.quote(test_file.place)}"

@@ -19,8 +19,9 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 def nearest(word: str, choices: Iterable[str]) -> str:
     choices = list(choices)
-    if close := difflib.get_close_matches(word.lower(), choices, 1, 0.5):
-        return f"Did you mean `{close[0]}`?"
+    spelt = {choice.lower(): choice for choice in choices}
+    if close := difflib.get_close_matches(word.lower(), spelt, 1, 0.5):
+        return f"Did you mean `{spelt[close[0]]}`?"
     return f"Choose from: {', '.join(choices)}."
 
 

@@ -23,8 +23,10 @@ MAX_GRID = 10_000
 NAME = re.compile(r"(?!.*(\.\.|\.lock$|\.$))\w[\w.-]*")
 NAME_HINT = "It becomes part of a branch name: use letters, digits, `_`, `-` and `.`."
 _REQUIRED = ("name", "entry", "inputs", "cases")
-_OPTIONAL = ("reference", "flops", "grid", "vary", "mutates", "fixed", "tolerance", "upstream", "host", "validate")
-_TOOLS = ("tune", "peers")
+_OPTIONAL = (
+    *("reference", "flops", "grid", "vary", "mutates", "fixed", "tolerance"),
+    *("upstream", "host", "validate", "tune", "peers"),
+)
 _BOUNDS = ("rtol", "atol", "relative")
 
 
@@ -37,7 +39,7 @@ def load(folder: Path) -> Task:
             "Name a task's folder, or make one: ako init DIR --template rmsnorm",
         )
     file = files.shown(folder / TASK_FILE)
-    top = document.parse(document.decode(data, file), file).mapping(_REQUIRED, _OPTIONAL + _TOOLS)
+    top = document.parse(document.decode(data, file), file).mapping(_REQUIRED, _OPTIONAL)
     if not NAME.fullmatch(top["name"].text()):
         top["name"].fail("has characters that cannot be used", NAME_HINT)
     host = _host(top["host"], folder) if "host" in top else None

@@ -21,14 +21,8 @@ def read(value: Value, cases: list[Case]) -> Space:
             item.fail(f"has `{item.text()}`, which {error}", "Write one like BLOCK_M * BLOCK_N <= 16384.")
         # Without a list, the names are those of @triton.autotune, which only a worker can read.
         for name in sorted(names.difference(known)) if parameters else ():
-            item.fail(f"names `{name}`, which neither `tune` nor a case has", _nearest(name, known))
+            item.fail(f"names `{name}`, which neither `tune` nor a case has", nearest(name, known))
     return Space(parameters, [item.text() for item in constraints])
-
-
-def _nearest(name: str, known: list[str]) -> str:
-    spelt = {key.lower(): key for key in known}
-    hint = nearest(name, spelt)
-    return next((hint.replace(f"`{low}`", f"`{key}`") for low, key in spelt.items() if f"`{low}`" in hint), hint)
 
 
 def _choices(name: str, value: Value) -> list[Any]:

@@ -40,10 +40,7 @@ def _check(trial: Trial, name: str, side: Side) -> PeerResult:
             else PeerResult(name, "skipped", str(reason))
         )
     except Wrong as wrong:
-        try:
-            subject.synchronize()
-        except RuntimeError:
-            raise wrong from None  # the next worker goes on without it
+        subject.require_context(wrong)  # the next worker goes on without it
         cause = wrong.__cause__
         if isinstance(cause, NotImplementedError):
             return PeerResult(name, "skipped", str(cause) or "it does not take this case")

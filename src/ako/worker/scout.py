@@ -120,9 +120,15 @@ class Scout:
                     os._exit(0)
 
     def wait(self, seconds: float) -> None:
+        """If it needs longer, it goes on ahead of the checks."""
         deadline = time.monotonic() + seconds
-        while self._pid and not os.waitpid(self._pid, os.WNOHANG)[0]:
-            if time.monotonic() > deadline:
-                os.kill(self._pid, signal.SIGKILL)
+        while self._pid and time.monotonic() < deadline:
+            if os.waitpid(self._pid, os.WNOHANG)[0]:
+                self._pid = 0
             time.sleep(0.002)
-        self._pid = 0
+
+    def stop(self) -> None:
+        if self._pid:
+            os.kill(self._pid, signal.SIGKILL)
+            os.waitpid(self._pid, 0)
+            self._pid = 0

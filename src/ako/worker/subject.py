@@ -158,6 +158,13 @@ class Subject:
         if self.on_gpu:
             torch.cuda.synchronize()
 
+    def require_context(self, fault: BaseException) -> None:
+        """Raise `fault` if the GPU has faulted: only a new process can go on then."""
+        try:
+            self.synchronize()
+        except RuntimeError:
+            raise fault from None
+
     def release(self, everything: bool = False) -> None:
         """Give back the GPU memory of finished work, where it is enough for another run to miss it."""
         if self.on_gpu and (everything or torch.cuda.memory_reserved() > _MOST_IDLE_BYTES):

@@ -11,11 +11,11 @@ vary: [m, n]
 tune:
   BLOCK_M: [64, 128]
   BLOCK_N: [64, 128]
-  BLOCK_K: [128, 256]
+  STEPS: [1, 2, 3]
   num_warps: [4, 8]
-  num_stages: [3, 4, 5, 6, 8, 9]
+  num_stages: [3, 4, 5, 6]
   PDL: [true]
-  PREFETCH: [false, true]
+  PREFETCH: [0, 128, 256, 512]
   constraints:
     - 32 <= BLOCK_M * BLOCK_N / (32 * num_warps) <= 64  # sums in each thread's registers
     - cdiv(m, BLOCK_M) * cdiv(n, BLOCK_N) >= 100  # nearly a program for each SM

@@ -15,12 +15,12 @@ vary: [tokens, experts]
 tune:
   SPLIT: [false, true]
   EXPERTS: [1, 2]
-  BLOCK_N: [16, 32]
+  BLOCK_N: [32, 64]
   BLOCK_K: [256, 512]
-  num_warps: [2, 4, 8, 16]
+  num_warps: [4, 8, 16]
   PDL: [true]
   PREFETCH: [false, true]
-  constraints: [num_warps <= 4 if SPLIT else num_warps >= 8]
+  constraints: [num_warps <= 8 if SPLIT else num_warps >= 8]
 peers:
   PyTorch: peers.py:pytorch
   torch.compile: peers.py:compiled

@@ -64,10 +64,7 @@ class Judge:
                 reason = str(error) if isinstance(error, NoRoom) else "checking it does not fit the GPU's memory"
                 outcome, fits = Outcome(probe, "skipped", reason), False
             subject.channel.send("outcome", outcome=outcome)
-            try:
-                subject.synchronize()
-            except RuntimeError as error:
-                raise ContextLost from error
+            subject.require_context(ContextLost())
             subject.release(everything=not fits)
         return outcome, fits
 
@@ -102,6 +99,7 @@ class Judge:
             started = time.process_time()  # other work on the machine must not decide what is checked
             yield probe
             spent += time.process_time() - started
+        scout.stop()
         if depth == "full":
             with subject.turn(alone=False):
                 huge = planned.past_int32()

@@ -21,6 +21,7 @@ _SHORTEST_REPLAY_US = 400.0
 _LONGEST_REPLAY_US = 20_000.0
 _MOST_SETS = 384
 _REPLAYS = 3
+Copier = Callable[[torch.Tensor], torch.Tensor]
 
 
 class NotCapturable(Exception):
@@ -77,6 +78,7 @@ class GraphTimer:
         """Raises NotCapturable if any side cannot be captured."""
         self._subject, self.kernels, self.overlapping = trial.subject, dict[str, list[str]](), False
         self.sets, self._sources = Sets(trial, 2), list[torch.Tensor]()
+        self._copier: Copier = torch.clone
         pilots = [self.pilot(side) for side in sides]
         moved = max(sum(traffic(trial)), 1)
         held = moved + sum(map(len, trial.arguments.storages().values()))
@@ -88,7 +90,7 @@ class GraphTimer:
     def pilot(self, side: Side) -> float:
         """Warm the side up on the capturing stream, and see whether it can be captured and how long it takes."""
         self._subject.channel.doing(side.name, f"timing {self.sets.trial.probe.name}", self.sets.trial.probe)
-        given, pool = self.sets.given(side)[:2], None if self.sets.checked else _pool()[0]  # a race has many pilots
+        given, pool = self.sets.given(side)[:2], _pool()[0] if self.sets.racing else None  # a race has many pilots
         with self._subject.running(side):
             torch.cuda.synchronize()
             with torch.cuda.stream(_stream()):
@@ -124,7 +126,7 @@ class GraphTimer:
         sets.given(side)
         with self._subject.running(side):
             graph, returned = _capture(calls, pool)
-            results = sets.results(side, returned) if sets.checked else []
+            results = [] if sets.racing else sets.results(side, returned)
             outputs = sets.outputs(results)
             graph.replay()
             readings = []
@@ -138,11 +140,14 @@ class GraphTimer:
         if sets.verifies(side):
             sets.verify(results)
         times = [reading() for reading in readings]
-        return (median(times) if sets.checked else min(times)) / sets.count  # a race runs beside the compilers
+        return (min(times) if sets.racing else median(times)) / sets.count
 
     def copy(self) -> float:
         """Microseconds for a copy that moves as many bytes as a call, timed in the same way."""
-        graph, _ = _capture(lambda: [source.clone() for source in self._sources], _pool()[0])
+        return self._copy_by(self._copier)
+
+    def _copy_by(self, copier: Copier) -> float:
+        graph, _ = _capture(lambda: list(map(copier, self._sources)), _pool()[0])
         graph.replay()
         return median(self._replay(graph)() for _ in range(_REPLAYS)) / self.sets.count
 
@@ -152,5 +157,9 @@ class GraphTimer:
         return card.timed(graph.replay)
 
     def prepare_copy(self) -> None:
-        size = -(-sum(traffic(self.sets.trial)) // 32) * 16
-        self._sources = list(torch.randint(256, (self.sets.count, size), dtype=torch.uint8, device="cuda"))
+        """The driver's copy is a quarter slower at some sizes, so a kernel that flips each bit may stand in for it."""
+        size = -(-sum(traffic(self.sets.trial)) // 32) * 4
+        self._sources = [torch.empty(size, dtype=torch.int32, device="cuda").random_() for _ in range(self.sets.count)]
+        torch.bitwise_not(self._sources[0])  # kernels cannot be loaded during a capture
+        copiers: list[Copier] = [torch.clone, torch.bitwise_not]
+        self._copier = min(copiers, key=self._copy_by)

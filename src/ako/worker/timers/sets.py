@@ -37,7 +37,7 @@ class Sets:
         self._written = {address(t) for name, t in trial.arguments.tensors().items() if belongs(name, self._mutates)}
         self._given: dict[str, list[Arguments]] = {}
         self._accepted: Results = {}
-        self.checked = True
+        self.racing = False  # a brief timing beside busy compilers, whose results need not be right
         for key in self._sources:
             self._fill(key)
 
@@ -75,7 +75,7 @@ class Sets:
         ]
 
     def verifies(self, side: Side) -> bool:
-        return self.checked and side is self.trial.subject.solution
+        return not self.racing and side is self.trial.subject.solution
 
     def verify(self, results: list[Results]) -> None:
         """Raise Wrong unless every timed call gave the right results."""

@@ -17,7 +17,7 @@ from ako.worker.faults import Finding, Uncheckable, Wrong
 from ako.worker.timers import card, measure, rounds
 from ako.worker.tuning.compiling import Pool, Work
 from ako.worker.tuning.journal import Journal, Result, identity
-from ako.worker.tuning.race import Race, require_context
+from ako.worker.tuning.race import Race
 from ako.worker.tuning.rig import Rig
 
 _FINALISTS = 6
@@ -41,7 +41,7 @@ class Final:
         return sorted((result for result in unique.values() if result.us), key=lambda result: result.us or 0)
 
     def _reject(self, config: Config | None, wrong: Wrong) -> None:
-        require_context(self._rig, wrong)
+        self._subject.require_context(wrong)
         probe, config = wrong.failure.probe, config or self._group.present
         reason = wrong.failure.message + (f", on {probe.name}" if probe else "")
         self._journal.add(self._group.name, config, Result(config, None, "wrong", reason))

@@ -9,7 +9,7 @@ import torch
 from triton.compiler.compiler import max_shared_mem
 
 from ako import stats
-from ako.records.cases import label
+from ako.records.cases import is_size, label
 from ako.records.tuning import Config
 from ako.worker.arguments import Arguments
 from ako.worker.checks.judge import own_probe
@@ -29,12 +29,15 @@ _LARGEST_BATCH = 512
 _HOPELESS = 3  # times the best so far, and 10 µs for the events round a short graph
 
 
-def require_context(rig: Rig, wrong: Wrong) -> None:
-    """After a fault of the GPU, only a new process can go on."""
-    try:
-        rig.subject.synchronize()
-    except RuntimeError:
-        raise wrong from None
+def _heaviest_ahead(batch: list[Config], count: int) -> list[Config]:
+    """Much work for each warp takes long to compile. If those came last, most cores would wait for them."""
+
+    def work(config: Config) -> float:
+        sizes = [value for name, value in config.items() if is_size(value) and value and name != "num_warps"]
+        return math.prod(sizes) / (config.get("num_warps") or 4)
+
+    ahead = sorted(batch, key=work, reverse=True)[:count]
+    return ahead + [config for config in batch if config not in ahead]
 
 
 class Race:
@@ -62,7 +65,7 @@ class Race:
             started, times = time.monotonic(), {index: result.us for index, result in results.items()}
             sweeps = left <= _LARGEST_BATCH and left * each < deadline - started
             batch = optimiser.propose(times, left if sweeps else max(8, 2 * cores))
-            self._batch([self.candidates[index] for index in batch], deadline)
+            self._batch(_heaviest_ahead([self.candidates[index] for index in batch], cores), deadline)
             each = (time.monotonic() - started) / len(batch)
         self._trials, self._timers = [], {}
         self._subject.release()
@@ -140,7 +143,7 @@ class Race:
             try:
                 us = stats.geometric_mean(map(self._briefly, range(len(self._trials))))
             except Wrong as wrong:
-                require_context(self._rig, wrong)
+                subject.require_context(wrong)
                 kind = "too big" if "OutOfResources" in wrong.failure.message else "wrong"
                 return replace(result, kind=kind, reason=wrong.failure.message)
             except NotCapturable as reason:
@@ -153,7 +156,7 @@ class Race:
         subject.channel.doing(side.name, f"timing {label(self.group.cases[index])}")
         if index not in self._timers:
             self._timers[index] = measure.timer_for(self._trials[index], [side])
-            self._timers[index].sets.checked = False  # only finalists need to be right
+            self._timers[index].sets.racing = True
             if subject.on_gpu:
                 card.warm_up()
         timer = self._timers[index]

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
+import triton
 
 from ako.errors import SetupError
 from ako.records.cases import describe
@@ -133,6 +134,7 @@ def tune(subject: Subject) -> None:
         path.relative_to(folder).as_posix(): path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()
     }
     survey.skip_autotuning()
+    triton.knobs.compilation.disable_line_info = True  # only a profiler reads it, and it takes time to compile
     found, launches = survey.survey(subject)
     timed, decorated = subject.on_gpu or not launches, rewrite.autotuned(found)
     autotuned = decorated or [axis for axis in search.autotuned if _still_read(axis, tree)]

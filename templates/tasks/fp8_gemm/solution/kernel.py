@@ -6,6 +6,8 @@ import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+BLOCK_K = tl.constexpr(128)  # Hopper's FP8 tensor cores keep few bits of a sum, so they get no more products at once
+
 
 @triton.jit
 def _prefetch(pointers, mask):
@@ -16,34 +18,37 @@ def _prefetch(pointers, mask):
 
 @triton.jit
 def _gemm(
-    a_tiles, b_tiles, a_scales_ptr, b_scales_ptr, bias_ptr, out_ptr, m, n, k,
-    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, PDL: tl.constexpr, PREFETCH: tl.constexpr,
+    a_tiles, b_tiles, b_ptr, a_scales_ptr, b_scales_ptr, bias_ptr, out_ptr, m, n, k,
+    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, STEPS: tl.constexpr, PDL: tl.constexpr, PREFETCH: tl.constexpr,
 ):  # fmt: skip
     """Neighbouring programs share their columns, so that b comes from memory once and then from L2."""
     down = tl.cdiv(m, BLOCK_M)
     row, column = tl.program_id(0) % down * BLOCK_M, tl.program_id(0) // down * BLOCK_N
     rows, columns = row + tl.arange(0, BLOCK_M)[:, None], column + tl.arange(0, BLOCK_N)[None, :]
-    if PREFETCH:  # or the end of the kernel waits for memory
+    if PREFETCH:  # so many bytes of each column of b; and the scales, or the end of the kernel waits for memory
+        lines = tl.program_id(0) % down * PREFETCH + tl.arange(0, PREFETCH // 64)[:, None] * 64
+        _prefetch(b_ptr + columns.to(tl.int64) * k + lines, (columns < n) & (lines < k))
         _prefetch(a_scales_ptr + rows, rows < m)
         _prefetch(b_scales_ptr + columns, columns < n)
     if PDL:  # all above overlaps with the kernel before, and the next one may get ready now
         gdc_wait()
         gdc_launch_dependents()
     total = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
-    for start in range(0, k, BLOCK_K):
-        a, b = a_tiles.load([row, start]), b_tiles.load([column, start])  # TMA gives zeros past the edges
-        # Hopper's FP8 tensor cores keep few bits of a sum, so it moves to float32 after every 128 products.
-        total = tl.dot(a, b.T, total, max_num_imprecise_acc=128)
+    for start in range(0, k, STEPS * BLOCK_K):
+        for step in tl.static_range(STEPS):  # several in a round, since each round has its barriers
+            inner = start + step * BLOCK_K
+            a, b = a_tiles.load([row, inner]), b_tiles.load([column, inner])  # TMA gives zeros past the edges
+            total += tl.dot(a, b.T)  # added outside the dot, and so in float32
     total *= tl.load(a_scales_ptr + rows, rows < m) * tl.load(b_scales_ptr + columns, columns < n)
     if bias_ptr is not None:
         total += tl.load(bias_ptr + columns, columns < n)
     tl.store(out_ptr + rows.to(tl.int64) * n + columns, total, (rows < m) & (columns < n))
 
 
-def _tiles(matrix: torch.Tensor, rows: int, columns: int) -> TensorDescriptor:
+def _tiles(matrix: torch.Tensor, rows: int) -> TensorDescriptor:
     if matrix.stride() != (matrix.shape[1], 1) or matrix.data_ptr() % 16:  # TMA reads only from aligned rows
         matrix = matrix.new_empty(matrix.shape).copy_(matrix)
-    return TensorDescriptor.from_tensor(matrix, [rows, columns])
+    return TensorDescriptor.from_tensor(matrix, [rows, BLOCK_K.value])
 
 
 def fp8_gemm(
@@ -56,10 +61,11 @@ def fp8_gemm(
         return out
     tuned = _tuned(a.device, triton.next_power_of_2(m), triton.next_power_of_2(n), k)
     block_m = tuned.get("BLOCK_M", 64 if m <= 256 else 128)
-    block_n, block_k, pdl = tuned.get("BLOCK_N", 128), tuned.get("BLOCK_K", 128), tuned.get("PDL", False)
+    block_n, pdl = tuned.get("BLOCK_N", 128), tuned.get("PDL", False)
+    a_tiles, b_tiles = _tiles(a, block_m), _tiles(b.T, block_n)
     _gemm[(triton.cdiv(m, block_m) * triton.cdiv(n, block_n),)](
-        _tiles(a, block_m, block_k), _tiles(b.T, block_n, block_k), a_scales, b_scales, bias, out, m, n, k,
-        block_m, block_n, block_k, PDL=pdl, PREFETCH=tuned.get("PREFETCH", False),
+        a_tiles, b_tiles, b_tiles.base, a_scales, b_scales, bias, out, m, n, k,
+        block_m, block_n, STEPS=tuned.get("STEPS", 1), PDL=pdl, PREFETCH=tuned.get("PREFETCH", 0),
         num_warps=tuned.get("num_warps", block_m // 16), num_stages=tuned.get("num_stages", 3), launch_pdl=pdl,
     )  # fmt: skip
     return out
@@ -69,8 +75,7 @@ def fp8_gemm(
 _TUNED = {
     (9, 0): {
         (256, 8192, 8192): {
-            "BLOCK_M": 64, "BLOCK_N": 128, "BLOCK_K": 256, "num_warps": 8, "num_stages": 4, "PDL": True,
-            "PREFETCH": False,
+            "BLOCK_M": 64, "BLOCK_N": 128, "STEPS": 2, "num_warps": 4, "num_stages": 4, "PDL": True, "PREFETCH": 128,
         },
     },
 }  # fmt: skip

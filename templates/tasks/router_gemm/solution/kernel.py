@@ -30,7 +30,7 @@ def _load_weights(
 
 @triton.jit
 def _whole_rows(
-    x_ptr, weight_ptr, out_ptr, x_stride, weight_stride, experts, hidden,
+    x_ptr, weight_ptr, out_ptr, x_stride, weight_stride, experts, hidden: tl.constexpr,
     EXPERTS: tl.constexpr, BLOCK_K: tl.constexpr, PDL: tl.constexpr, PREFETCH: tl.constexpr,
 ):  # fmt: skip
     """One token and a few experts, in a single launch."""
@@ -47,7 +47,7 @@ def _whole_rows(
 
 @triton.jit
 def _parts(
-    x_ptr, weight_ptr, parts_ptr, x_stride, weight_stride, tokens, experts, hidden,
+    x_ptr, weight_ptr, parts_ptr, x_stride, weight_stride, tokens, experts, hidden: tl.constexpr,
     BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, PDL: tl.constexpr, PREFETCH: tl.constexpr,
 ):  # fmt: skip
     """All tokens on the tensor cores. There are too few experts to fill the card, so the rows are split too."""
@@ -60,16 +60,18 @@ def _parts(
     weight = _load_weights(weight_ptr + expert * weight_stride, expert, first, experts, hidden, BLOCK_K, PDL, PREFETCH)
     x = tl.load(x_ptr + token * x_stride + inner, (token < tokens) & (inner < hidden), other=0.0)
     parts_ptr += (tl.program_id(1) * tokens + token) * experts + expert.trans()
-    tl.store(parts_ptr, tl.dot(x, weight.T), (token < tokens) & (expert.trans() < experts))
+    # With the experts as its rows, the product is tall enough for Hopper's fast instruction.
+    tl.store(parts_ptr, tl.dot(weight, x.T).T, (token < tokens) & (expert.trans() < experts))
 
 
 @triton.jit
 def _add_parts(parts_ptr, out_ptr, size, SPLITS: tl.constexpr, PDL: tl.constexpr):
-    at = tl.program_id(0) * 128 + tl.arange(0, 128)
+    """One warp in each program, to spread the loads over many SMs."""
+    at = tl.program_id(0) * 32 + tl.arange(0, 32)
     if PDL:
         gdc_launch_dependents()  # first, so that the next kernel need not wait for this short one to begin
         gdc_wait()
-    total = tl.zeros((128,), tl.float32)
+    total = tl.zeros((32,), tl.float32)
     for split in tl.static_range(SPLITS):
         total += tl.load(parts_ptr + split * size + at, at < size)
     tl.store(out_ptr + at, total, at < size)
@@ -83,11 +85,12 @@ def router_gemm(x: torch.Tensor, weight: torch.Tensor, out_dtype: torch.dtype = 
     strides, pdl = (x.stride(0), weight.stride(0)), tuned.get("PDL", False)
     launch = {"PDL": pdl, "PREFETCH": tuned.get("PREFETCH", False), "num_warps": tuned.get("num_warps", 4)}
     if tuned.get("SPLIT", tokens > 1):
-        block_n, block_k = tuned.get("BLOCK_N", 16), tuned.get("BLOCK_K", 512)
+        block_n, block_k = tuned.get("BLOCK_N", 64), tuned.get("BLOCK_K", 256)
         parts = torch.empty(triton.cdiv(hidden, block_k), tokens, experts, device=x.device, dtype=torch.float32)
         grid = (triton.cdiv(experts, block_n), len(parts))
         _parts[grid](x, weight, parts, *strides, tokens, experts, hidden, block_n, block_k, **launch, launch_pdl=pdl)
-        _add_parts[(triton.cdiv(out.numel(), 128),)](parts, out, out.numel(), len(parts), pdl, launch_pdl=pdl)
+        size = tokens * experts
+        _add_parts[(triton.cdiv(size, 32),)](parts, out, size, len(parts), pdl, num_warps=1, launch_pdl=pdl)
     else:
         together, block_k = tuned.get("EXPERTS", 2), triton.next_power_of_2(hidden)
         grid = (triton.cdiv(experts, together), tokens)
@@ -99,7 +102,6 @@ def router_gemm(x: torch.Tensor, weight: torch.Tensor, out_dtype: torch.dtype = 
 _TUNED = {
     (9, 0): {
         (1, 256, 7168): {"SPLIT": False, "EXPERTS": 2, "num_warps": 16, "PDL": True, "PREFETCH": True},
-        (16, 256, 7168): {"SPLIT": True, "BLOCK_N": 32, "BLOCK_K": 512, "num_warps": 4, "PDL": True, "PREFETCH": True},
     },
 }  # fmt: skip
 
