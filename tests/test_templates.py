@@ -20,8 +20,8 @@ def test_a_template_passes_without_a_gpu(name):
 @pytest.mark.parametrize(
     ("name", "case", "settings"),
     [
-        ("group_norm_silu", {"positions": 4100, "channels": 6, "groups": 2, "dtype": "float16"}, {"PDL": True}),
-        ("group_norm_silu", {"positions": 999, "channels": 18, "groups": 2, "dtype": "float16"}, {"LAG": 12}),
+        ("group_norm_silu", {"positions": 4100, "channels": 6, "groups": 2, "dtype": "float16"}, {"LAG_MB": 0}),
+        ("group_norm_silu", {"positions": 999, "channels": 18, "groups": 2, "dtype": "float16"}, {"LAG_MB": 12}),
         ("fp8_gemm", {"m": 189, "n": 70, "k": 656, "bias": True}, {"BLOCK_M": 128, "STEPS": 2}),
     ],
 )

@@ -20,9 +20,10 @@ grid:
 vary: [positions]
 tune:
   BLOCK: [4096, 8192]
-  LAG: [1, 2, 4, 6]
-  num_warps: [4, 8]
-  maxnreg: [64, 72]  # left alone, the compiler takes 100 registers, and too few programs fit an SM
+  LAG_MB: [6, 8, 10, 12, 14, 17]
+  num_warps: [4, 8, 16]
+  maxnreg: [40, 48, 56]  # left alone, the compiler takes more, and too few programs fit an SM
+  TANH: [true]
   PDL: [true]
   constraints:
     - BLOCK == 1024 * num_warps or positions < 4096

@@ -3,79 +3,126 @@ import functools
 import torch
 import triton
 import triton.language as tl
-from triton.language.extra import libdevice
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 UNSET = tl.constexpr(-1)  # no arithmetic gives these bits, not even for a NaN
+LINE = tl.constexpr(16)  # slots in a cache line. A group has one line for its result, then a slot for each block.
 
 
 @triton.jit
-def _moments(x, inside, count):
-    """The mean, and the sum of the squared distances from it."""
-    mean = tl.sum(x.to(tl.float32)) / count
-    centred = tl.where(inside, x - mean, 0.0)
-    return mean, tl.sum(centred * centred)
+def _prefetch(pointers, mask):
+    """Ask L2 for these addresses. Unlike a load, that is safe while the kernel before may still write them."""
+    code: tl.constexpr = "{ .reg .pred p; setp.ne.b32 p, $2, 0; @p prefetch.global.L2 [$1]; mov.b32 $0, 0; }"
+    tl.inline_asm_elementwise(code, "=r,l,r", [pointers.to(tl.int64), mask.to(tl.int32)], tl.int32, False, 1)
 
 
 @triton.jit
-def _publish(slot_ptr, mean, squares):
+def _publish(slot_ptr, first, second):
     """Both numbers go in one word, so that whoever sees it set has them whole."""
-    low, high = mean.to(tl.uint32, bitcast=True).to(tl.int64), squares.to(tl.uint32, bitcast=True).to(tl.int64)
+    low, high = first.to(tl.uint32, bitcast=True).to(tl.int64), second.to(tl.uint32, bitcast=True).to(tl.int64)
     tl.atomic_xchg(slot_ptr, low | high << 32, sem="relaxed")
 
 
 @triton.jit
-def _gather(slots_ptr, size, BLOCK: tl.constexpr, SLOTS: tl.constexpr):
-    """A group's moments from those of its blocks. Earlier programs write them, and wait for nothing before that."""
+def _unpack(words):
+    return words.to(tl.int32).to(tl.float32, bitcast=True), (words >> 32).to(tl.int32).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def _moments(x_ptr, count, BLOCK: tl.constexpr):
+    """The mean, and the sum of the squared distances from it. Distances from the first value give both in one pass."""
+    at, pivot = tl.arange(0, BLOCK), tl.load(x_ptr).to(tl.float32)
+    distances = tl.where(at < count, tl.load(x_ptr + at, at < count) - pivot, 0.0)
+    total, squares = tl.sum(distances), tl.sum(distances * distances)
+    return pivot + total / count, tl.maximum(squares - total * (total / count), 0.0)
+
+
+@triton.jit
+def _combine(slots_ptr, size, BLOCK: tl.constexpr, SLOTS: tl.constexpr):
+    """A group's moments from those of its blocks, once all are there."""
     slot = tl.arange(0, SLOTS)
-    counts = tl.clamp((size - slot * BLOCK).to(tl.float32), 0.0, BLOCK)
+    counts = tl.clamp(size - slot.to(tl.int64) * BLOCK + 0.0, 0.0, BLOCK)
     words = tl.load(slots_ptr + slot, counts > 0, other=0, volatile=True)
     while tl.max((words == UNSET).to(tl.int32)) > 0:
         words = tl.load(slots_ptr + slot, counts > 0, other=0, volatile=True)
-    means, squares = words.to(tl.int32).to(tl.float32, bitcast=True), (words >> 32).to(tl.int32)
+    means, squares = _unpack(words)
     mean = tl.sum(means * counts) / size
-    return mean, tl.sum(squares.to(tl.float32, bitcast=True) + counts * (means - mean) * (means - mean))
+    return mean, tl.sum(squares + counts * (means - mean) * (means - mean))
+
+
+@triton.jit
+def _normalise(
+    x_ptr, weight_ptr, bias_ptr, out_ptr, result_ptr, first, size, positions, eps,
+    width: tl.constexpr, BLOCK: tl.constexpr, RUN: tl.constexpr, TANH: tl.constexpr,
+):  # fmt: skip
+    """The block that starts at `first` in its group. All loads go out before any is needed."""
+    at = tl.arange(0, BLOCK)
+    x = tl.load(x_ptr + at, at < size - first, eviction_policy="evict_first")
+    # A block that is no longer than a channel meets two at most, so no element needs a division.
+    channel = first // positions if RUN else (first + at) // positions
+    weight, bias = tl.load(weight_ptr + channel, channel < width), tl.load(bias_ptr + channel, channel < width)
+    if RUN:
+        more = channel + 1 < width
+        next_weight, next_bias = tl.load(weight_ptr + channel + 1, more), tl.load(bias_ptr + channel + 1, more)
+    if result_ptr is None:  # the group is this one block
+        mean, squares = _moments(x_ptr, size, BLOCK)
+    else:
+        word = tl.load(result_ptr)  # nearly always set by now, and then in L1 for the SM's other programs
+        while word == UNSET:
+            word = tl.load(result_ptr, volatile=True)
+        mean, squares = _unpack(word)
+    scale = tl.rsqrt(squares / size + eps) / 2
+    weight, bias = weight * scale, bias.to(tl.float32) / 2
+    if RUN:  # so many neighbours always share their channel
+        before = tl.arange(0, BLOCK // RUN)[:, None] * RUN < (channel + 1) * positions - first
+        weight, bias = (
+            tl.where(before, weight, next_weight * scale),
+            tl.where(before, bias, next_bias.to(tl.float32) / 2),
+        )
+        x = x.reshape(BLOCK // RUN, RUN)
+    half = ((x - mean) * weight + bias).reshape(BLOCK)
+    if TANH:  # one instruction, where tl.sigmoid takes eight
+        silu = half + half * tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [half], tl.float32, True, 1)
+    else:
+        silu = 2 * half * tl.sigmoid(2 * half)
+    tl.store(out_ptr + at, silu, at < size - first, eviction_policy="evict_first")
 
 
 @triton.jit
 def _group_norm_silu(
     x_ptr, weight_ptr, bias_ptr, out_ptr, slots_ptr, size, positions, eps, lag,
-    groups: tl.constexpr, width: tl.constexpr,
-    BLOCK: tl.constexpr, SLOTS: tl.constexpr, LONG: tl.constexpr, PDL: tl.constexpr,
+    groups: tl.constexpr, width: tl.constexpr, blocks: tl.constexpr, stride: tl.constexpr,
+    BLOCK: tl.constexpr, SLOTS: tl.constexpr, RUN: tl.constexpr, TANH: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
-    """A program measures a block of one group, and normalises one of the group `lag` before, which is still in L2."""
-    block, blocks, ahead = tl.program_id(0), tl.num_programs(0), tl.program_id(1)
-    group, first, at = ahead - lag, block * BLOCK, tl.arange(0, BLOCK)
-    measures, normalises, inside = ahead < tl.num_programs(1) - lag, group >= 0, at < size - first
-    if PDL:  # the next kernel may get ready while this one runs
-        gdc_wait()
-        gdc_launch_dependents()
-    # All loads go out first, so that their latencies overlap.
-    if slots_ptr is not None:
-        fresh = tl.load(x_ptr + ahead.to(tl.int64) * size + first + at, inside & measures, other=0.0)
-    start = group.to(tl.int64) * size + first
-    x = tl.load(x_ptr + start + at, inside & normalises, other=0.0, eviction_policy="evict_first")
-    # A block that is no longer than a channel meets two at most, so no element needs a division.
-    channel = first // positions if LONG else (first + at) // positions
-    known, index = normalises & (channel < width), group % groups * width + channel
-    weight, bias = tl.load(weight_ptr + index, known), tl.load(bias_ptr + index, known)
-    if LONG:
-        known &= channel + 1 < width
-        next_weight, next_bias = tl.load(weight_ptr + index + 1, known), tl.load(bias_ptr + index + 1, known)
+    """A program measures one block, and normalises the one `lag` before, which is still in L2.
 
+    It waits only for earlier programs, so the launch cannot deadlock.
+    """
+    step = tl.program_id(0)
+    new_group, new_block = (step // blocks).to(tl.int64), step % blocks
+    new_ptr, count = x_ptr + new_group * size + new_block * BLOCK, size - new_block * BLOCK
+    measures = step < tl.num_programs(0) - lag
+    if PDL:
+        lines = tl.arange(0, BLOCK // 32) * 32
+        _prefetch(new_ptr + lines, (lines < count) & measures)
+        if step * BLOCK < groups * width:
+            _prefetch(weight_ptr + step * BLOCK + lines, step * BLOCK + lines < groups * width)
+            _prefetch(bias_ptr + step * BLOCK + lines, step * BLOCK + lines < groups * width)
+        gdc_wait()  # all above overlaps with the kernel before, and the next one may get ready now
+        gdc_launch_dependents()
+    if step >= lag:
+        group, first = (step - lag) // blocks, (step - lag) % blocks * BLOCK
+        start, channel = group.to(tl.int64) * size + first, group % groups * width
+        _normalise(
+            x_ptr + start, weight_ptr + channel, bias_ptr + channel, out_ptr + start,
+            None if slots_ptr is None else slots_ptr + group * stride,
+            first, size, positions, eps, width, BLOCK, RUN, TANH,
+        )  # fmt: skip
     if slots_ptr is not None and measures:
-        _publish(slots_ptr + ahead * blocks + block, *_moments(fresh, inside, tl.minimum(size - first, BLOCK)))
-    if normalises:
-        if slots_ptr is None:  # the group is one block
-            mean, squares = _moments(x, inside, size)
-        else:
-            mean, squares = _gather(slots_ptr + group * blocks, size, BLOCK, SLOTS)
-        scale = tl.rsqrt(squares / size + eps)
-        y = (x - mean) * (scale * weight) + bias
-        if LONG:
-            y = tl.where(at < (channel + 1) * positions - first, y, (x - mean) * (scale * next_weight) + next_bias)
-        silu = libdevice.fast_dividef(y, 1 + tl.exp2(y * -1.44269504))  # half the instructions of tl.sigmoid
-        tl.store(out_ptr + start + at, silu, inside, eviction_policy="evict_first")
+        result_ptr = slots_ptr + new_group * stride
+        _publish(result_ptr + LINE + new_block, *_moments(new_ptr, tl.minimum(count, BLOCK), BLOCK))
+        if new_block == blocks - 1:  # only one reads all the slots: if each did, L2 would be the bottleneck
+            _publish(result_ptr, *_combine(result_ptr + LINE, size, BLOCK, SLOTS))
 
 
 @triton.jit
@@ -97,19 +144,21 @@ def group_norm_silu(
         return out
     batch, channels = x.shape[:2]
     positions, size = x.numel() // (batch * channels), x.numel() // (batch * groups)
-    assert batch * groups < 2**15, "too many groups"
+    assert size < 2**31, "a group is too large"
     tuned = _tuned(x.device, triton.next_power_of_2(positions), channels, groups, batch, x.dtype)
-    block = tuned.get("BLOCK", min(32768, max(4096, triton.next_power_of_2(size) // 256)))  # few slots to poll
+    block = tuned.get("BLOCK", min(32768, max(4096, triton.next_power_of_2(size) // 512)))  # few slots to combine
     warps, pdl = tuned.get("num_warps", block // 1024), tuned.get("PDL", False)
     blocks, slots, lag = triton.cdiv(size, block), None, 0
+    steps, stride = batch * groups * blocks, LINE.value * (1 + triton.cdiv(blocks, LINE.value))
     if blocks > 1:
-        slots, lag = torch.empty(batch * groups * blocks, device=x.device, dtype=torch.int64), tuned.get("LAG", 2)
+        slots = torch.empty(batch * groups * stride, device=x.device, dtype=torch.int64)
         _unset[(triton.cdiv(len(slots), 1024),)](slots, len(slots), pdl, launch_pdl=pdl)
+        lag = min(steps, blocks + tuned.get("LAG_MB", 10) * 2**20 // (block * x.itemsize))
     polled = max(triton.next_power_of_2(blocks), 32 * warps)  # no two threads may poll one slot: they could disagree
-    _group_norm_silu[(blocks, batch * groups + lag)](
-        x, weight, bias, out, slots, size, positions, eps, lag, groups, channels // groups,
-        BLOCK=block, SLOTS=polled, LONG=positions >= block, PDL=pdl,
-        num_warps=warps, maxnreg=tuned.get("maxnreg", 64), launch_pdl=pdl,
+    _group_norm_silu[(steps + lag,)](
+        x, weight, bias, out, slots, size, positions, eps, lag, groups, channels // groups, blocks, stride,
+        BLOCK=block, SLOTS=polled, RUN=min(8, positions & -positions) if positions >= block else 0,
+        TANH=tuned.get("TANH", False), PDL=pdl, num_warps=warps, maxnreg=tuned.get("maxnreg", 64), launch_pdl=pdl,
     )  # fmt: skip
     return out
 
@@ -117,12 +166,25 @@ def group_norm_silu(
 # Written by `ako tune`: the fastest settings, by compute capability and by the shape given to _tuned.
 _TUNED = {
     (9, 0): {
-        (8192, 6144, 32, 1, torch.bfloat16): {"BLOCK": 4096, "LAG": 2, "num_warps": 4, "maxnreg": 64, "PDL": True},
-        (32, 3072, 32, 1, torch.bfloat16): {"BLOCK": 4096, "num_warps": 8, "maxnreg": 72, "PDL": True},
-        (16384, 3072, 32, 1, torch.bfloat16): {"BLOCK": 4096, "LAG": 4, "num_warps": 4, "maxnreg": 64, "PDL": True},
-        (8192, 3840, 32, 1, torch.bfloat16): {"BLOCK": 4096, "LAG": 4, "num_warps": 4, "maxnreg": 64, "PDL": True},
-        (32768, 1536, 32, 1, torch.bfloat16): {"BLOCK": 4096, "LAG": 4, "num_warps": 4, "maxnreg": 64, "PDL": True},
-        (32768, 3072, 32, 1, torch.bfloat16): {"BLOCK": 8192, "LAG": 2, "num_warps": 8, "maxnreg": 64, "PDL": True},
+        (8192, 3072, 32, 1, torch.bfloat16): {
+            "BLOCK": 4096, "LAG_MB": 14, "num_warps": 4, "maxnreg": 56, "TANH": True, "PDL": True,
+        },
+        (8192, 6144, 32, 1, torch.bfloat16): {
+            "BLOCK": 4096, "LAG_MB": 12, "num_warps": 4, "maxnreg": 56, "TANH": True, "PDL": True,
+        },
+        (32, 3072, 32, 1, torch.bfloat16): {"BLOCK": 4096, "num_warps": 16, "maxnreg": 48, "TANH": True, "PDL": True},
+        (16384, 3072, 32, 1, torch.bfloat16): {
+            "BLOCK": 8192, "LAG_MB": 12, "num_warps": 8, "maxnreg": 56, "TANH": True, "PDL": True,
+        },
+        (8192, 3840, 32, 1, torch.bfloat16): {
+            "BLOCK": 4096, "LAG_MB": 14, "num_warps": 4, "maxnreg": 56, "TANH": True, "PDL": True,
+        },
+        (32768, 1536, 32, 1, torch.bfloat16): {
+            "BLOCK": 8192, "LAG_MB": 10, "num_warps": 8, "maxnreg": 56, "TANH": True, "PDL": True,
+        },
+        (32768, 3072, 32, 1, torch.bfloat16): {
+            "BLOCK": 8192, "LAG_MB": 10, "num_warps": 8, "maxnreg": 56, "TANH": True, "PDL": True,
+        },
     },
 }  # fmt: skip
 
