@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,17 @@ def test_a_case_has_its_kernels_rates_and_launch_cost():
     assert case["method"] == "graph" and case["kernels"]["baseline"] == ["_kernel"] != case["kernels"]["solution"]
     assert case["tflops"] == pytest.approx(2 * 64 * 96 * 2048 / case["solution_us"] / 1e6)
     assert 0 < case["of_peak"] < 1 and case["launch_us"].keys() == {"baseline", "solution"}
+
+
+def test_each_side_is_called_outside_a_graph_just_before_it_is_captured(tmp_path):
+    source = (
+        "import torch\n\ndef double(x):\n    with open({log!r}, 'a') as log:\n"
+        "        log.write({marks!r}[torch.cuda.is_current_stream_capturing()])\n    return x * 2\n"
+    )
+    log = tmp_path / "calls"
+    ako("bench", plain_task("t", *(source.format(log=str(log), marks=marks) for marks in ("bB", "sS"))))
+    calls = log.read_text()
+    assert calls.count("bB") > 6 and calls.count("sS") > 6 and not re.search("[sS]B|[bB]S", calls)
 
 
 def test_in_place_kernels_with_several_launches_are_timed():

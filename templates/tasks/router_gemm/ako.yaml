@@ -13,14 +13,17 @@ grid:
   out_dtype: [bfloat16, float32]
 vary: [tokens, experts]
 tune:
-  SPLIT: [false, true]
-  EXPERTS: [1, 2]
-  BLOCK_N: [32, 64]
-  BLOCK_K: [256, 512]
+  TOKENS: [1, 4, 8, 16]
+  EXPERTS: [1, 2, 4, 8]
+  FOLD: [4, 8, 16]
+  BLOCK_K: [64, 128, 256]
   num_warps: [4, 8, 16]
+  num_stages: [3, 4, 5, 8]
   PDL: [true]
-  PREFETCH: [false, true]
-  constraints: [num_warps <= 8 if SPLIT else num_warps >= 8]
+  constraints:
+    - (TOKENS == 1) == (tokens == 1)
+    - EXPERTS <= 2 if TOKENS == 1 else TOKENS * EXPERTS == 32  # about a program for each SM
+    - TOKENS == 1 or 32 <= TOKENS * FOLD <= 128 and EXPERTS * FOLD >= 16 and num_warps <= 8
 peers:
   PyTorch: peers.py:pytorch
   torch.compile: peers.py:compiled

@@ -123,8 +123,10 @@ class GraphTimer:
                     driver.separate(scratch)
             return returned
 
-        sets.given(side)
+        first = sets.given(side)[0]
         with self._subject.running(side):
+            # This loads the kernels. Without it, their speed can also depend on what was last launched outside a graph.
+            first.give(side.entry)
             graph, returned = _capture(calls, pool)
             results = [] if sets.racing else sets.results(side, returned)
             outputs = sets.outputs(results)
@@ -147,6 +149,7 @@ class GraphTimer:
         return self._copy_by(self._copier)
 
     def _copy_by(self, copier: Copier) -> float:
+        copier(self._sources[0])
         graph, _ = _capture(lambda: list(map(copier, self._sources)), _pool()[0])
         graph.replay()
         return median(self._replay(graph)() for _ in range(_REPLAYS)) / self.sets.count
@@ -160,6 +163,5 @@ class GraphTimer:
         """The driver's copy is a quarter slower at some sizes, so a kernel that flips each bit may stand in for it."""
         size = -(-sum(traffic(self.sets.trial)) // 32) * 4
         self._sources = [torch.empty(size, dtype=torch.int32, device="cuda").random_() for _ in range(self.sets.count)]
-        torch.bitwise_not(self._sources[0])  # kernels cannot be loaded during a capture
         copiers: list[Copier] = [torch.clone, torch.bitwise_not]
         self._copier = min(copiers, key=self._copy_by)

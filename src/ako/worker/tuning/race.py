@@ -168,6 +168,4 @@ class Race:
                 pilots.append(timer.pilot(side))
             if pilots and min(pilots) > _HOPELESS * self._best + 10:
                 return min(pilots)
-        with subject.running(side):
-            timer.sets.given(side)[0].give(side.entry)  # kernels cannot be loaded during a capture
         return timer.block(side)
