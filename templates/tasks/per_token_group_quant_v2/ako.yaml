@@ -4,10 +4,10 @@ entry: kernel.py:quantize
 reference: harness.py:reference
 inputs: harness.py:make_inputs
 cases:
-  - {rows: 128, hidden: 7168, group: 128, to: float8_e4m3fn, layout: column, silu_and_mul: true, masked: false}
-  - {rows: 8192, hidden: 7168, group: 128, to: float8_e4m3fn, layout: column, silu_and_mul: true, masked: false}
-  - {rows: 128, hidden: 7168, group: 128, to: float8_e4m3fn, layout: ue8m0, silu_and_mul: false, masked: false}
-  - {rows: 8192, hidden: 7168, group: 128, to: float8_e4m3fn, layout: ue8m0, silu_and_mul: false, masked: false}
+  - {rows: 128, hidden: 7168, group: 128, to: float8_e4m3fn, layout: ue8m0, silu_and_mul: true, masked: false}
+  - {rows: 8192, hidden: 7168, group: 128, to: float8_e4m3fn, layout: ue8m0, silu_and_mul: true, masked: false}
+  - {rows: 128, hidden: 7168, group: 128, to: float8_e4m3fn, layout: column, silu_and_mul: false, masked: false}
+  - {rows: 8192, hidden: 7168, group: 128, to: float8_e4m3fn, layout: column, silu_and_mul: false, masked: false}
 grid:
   - rows: [1, 4, 16, 127, 128, 4096]
     hidden: [128, 384, 1664, 7168, 16384]
