@@ -88,12 +88,18 @@ def test_an_input_too_big_to_compare_is_skipped_and_the_others_run():
     assert big["skipped"] == "checking it does not fit the GPU's memory" and small["correct"]
 
 
-def test_a_gain_from_overlap_alone_gets_a_warning():
+@pytest.mark.parametrize("more", [False, True], ids=["alone", "with a larger gain"])
+def test_a_gain_from_overlap_gets_a_warning_only_where_it_matters(more):
     task = from_corpus("rmsnorm divides by the root")
     source = (task / "input/kernel.py").read_text().replace("BLOCK=triton", "launch_pdl=True, BLOCK=triton")
     overlap = "    tl.extra.cuda.gdc_launch_dependents()\n    tl.extra.cuda.gdc_wait()\n    row = "
     (task / "solution/kernel.py").write_text(source.replace("    row = ", overlap))
-    assert "launches overlapping" in ako("bench", task).out
+    if more:
+        edit(task / "input/kernel.py", "    return out", "    return out.neg().neg().neg().neg()")
+    result = ako("bench", task, "--json").json
+    warned = [warning for warning in result["warnings"] if "launches overlapping" in warning]
+    assert result["verdict"] == "faster" and bool(warned) is not more
+    print(*warned)
 
 
 def test_a_compiled_solution_is_checked_and_timed():

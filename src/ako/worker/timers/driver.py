@@ -3,6 +3,7 @@
 import ctypes
 import functools
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
+from typing import Any
 
 import torch
 
@@ -55,19 +56,23 @@ def kernels(graph: torch.cuda.CUDAGraph) -> list[str]:
     return [name for node in nodes if (name := _name(c_void_p(node)))]
 
 
-def overlaps(graph: torch.cuda.CUDAGraph) -> bool:
-    """Whether a launch may begin before the one ahead of it ends, by programmatic dependent launch."""
+def _edges(graph: torch.cuda.CUDAGraph) -> tuple[Any, Any, Any]:
+    """Where each edge starts, where it ends, and its kind."""
     handle, count = c_void_p(graph.raw_cuda_graph()), c_size_t()
-    if not hasattr(_cuda(), "cuGraphGetEdges_v2"):
-        return False
     _cuda().cuGraphGetEdges_v2(handle, None, None, None, byref(count))
     starts, ends, data = (c_void_p * count.value)(), (c_void_p * count.value)(), (ctypes.c_ubyte * 8 * count.value)()
     if count.value:
         _cuda().cuGraphGetEdges_v2(handle, starts, ends, data, byref(count))
-    return any(edge[2] == _PROGRAMMATIC for edge in data)
+    return starts, ends, data
 
 
-def separate(scratch: torch.Tensor) -> None:
-    """Put a node that is no kernel into the current stream. No launch overlaps across it."""
-    stream = c_void_p(torch.cuda.current_stream().cuda_stream)
-    _cuda().cuMemsetD8Async(c_void_p(scratch.data_ptr()), 0, c_size_t(4), stream)
+def overlaps(graph: torch.cuda.CUDAGraph) -> bool:
+    """Whether a launch may begin before the one ahead of it ends, by programmatic dependent launch."""
+    return hasattr(_cuda(), "cuGraphGetEdges_v2") and any(edge[2] == _PROGRAMMATIC for edge in _edges(graph)[2])
+
+
+def separate(graph: torch.cuda.CUDAGraph) -> None:
+    """Make every edge a plain one, so that no launch overlaps another. The graph must not have been replayed."""
+    handle, (starts, ends, data) = c_void_p(graph.raw_cuda_graph()), _edges(graph)
+    if starts and _cuda().cuGraphRemoveDependencies_v2(handle, starts, ends, data, c_size_t(len(starts))) == 0:
+        _cuda().cuGraphAddDependencies_v2(handle, starts, ends, None, c_size_t(len(starts)))

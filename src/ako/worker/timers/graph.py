@@ -113,21 +113,14 @@ class GraphTimer:
 
     def block(self, side: Side, separated: bool = False) -> float:
         """Microseconds for one call. Each block captures anew: replays of one graph are not independent."""
-        sets, (pool, (_, scratch)) = self.sets, _pool()
-
-        def calls() -> list[Any]:
-            returned = []
-            for arguments in sets.given(side):
-                returned.append(arguments.give(side.entry))
-                if separated:
-                    driver.separate(scratch)
-            return returned
-
-        first = sets.given(side)[0]
+        sets, pool = self.sets, _pool()[0]
+        given = sets.given(side)
         with self._subject.running(side):
             # This loads the kernels. Without it, their speed can also depend on what was last launched outside a graph.
-            first.give(side.entry)
-            graph, returned = _capture(calls, pool)
+            given[0].give(side.entry)
+            graph, returned = _capture(lambda: [arguments.give(side.entry) for arguments in given], pool, separated)
+            if separated:
+                driver.separate(graph)
             results = [] if sets.racing else sets.results(side, returned)
             outputs = sets.outputs(results)
             graph.replay()

@@ -74,13 +74,14 @@ def _launch_costs(timer: Timer) -> dict[str, float]:
     return {side.name: median(pair[index][0] for pair in pairs) for index, side in enumerate(sides)}
 
 
-def _warn_of_overlap(timer: GraphTimer, gain_us: float) -> None:
-    subject = timer.sets.trial.subject
-    apart = [timer.block(subject.baseline, True) - timer.block(subject.solution, True) for _ in range(2)]
-    if max(apart) < gain_us / 4:
+def _warn_of_overlap(timer: GraphTimer, times: dict[str, float]) -> None:
+    """The solution is held against itself: the gap between plain launches can differ from one kernel to another."""
+    subject, gain = timer.sets.trial.subject, times["baseline"] - times["solution"]
+    worth = median(timer.block(subject.solution, separated=True) for _ in range(3)) - times["solution"]
+    if worth > gain / 3:
         subject.channel.warn(
-            f"The gain on {label(timer.sets.trial.probe.case)} comes from launches overlapping each other (PDL), and "
-            "is gone when they are kept apart. Confirm it in the model, where other kernels come before and after."
+            f"Of the {gain:.2f} µs gained on {label(timer.sets.trial.probe.case)}, {min(worth, gain):.2f} come from "
+            "launches overlapping each other (PDL). Confirm it in the model, where other kernels come before and after."
         )
 
 
@@ -117,7 +118,7 @@ def measure(subject: Subject, case: Case, cases: int) -> Timing:
             copy_gbps, launch_us = card.copy_gbps(), _launch_costs(timer)
             _require_possible(trial, times, copy_gbps)
         if isinstance(timer, GraphTimer) and timer.overlapping and stats.classify(estimates["baseline"]) == "faster":
-            _warn_of_overlap(timer, times["baseline"] - times["solution"])
+            _warn_of_overlap(timer, times)
     index = subject.kernel.cases.index(case) if case in subject.kernel.cases else -1
     moved, flops = sum(traffic(trial)), _flops(subject, case)
     largest = max(trial.arguments.tensors().values(), key=lambda tensor: tensor.numel(), default=None)
