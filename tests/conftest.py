@@ -20,6 +20,7 @@ def _session():
             patch.delenv(name)
         patch.setenv("PYTHONPATH", str(ROOT / "src"), prepend=os.pathsep)
         patch.setenv("AKO_RUNTIME_DIR", runtime)
+        patch.setenv("AKO_BUILD_DIR", f"{runtime}/builds")
         patch.setenv("AKO_SERVER_IDLE", "60")
         patch.setenv("OMP_NUM_THREADS", "1")
         patch.setenv("GIT_ALLOW_PROTOCOL", "file")

@@ -11,7 +11,7 @@ def test_every_template_is_listed():
     assert [template["name"] for template in listed] == NAMES and all(template["summary"] for template in listed)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if not name.startswith("cuda_")])
 def test_a_template_passes_without_a_gpu(name):
     ako("init", "t", "--template", name)
     result = ako("bench", "t", "--json").json

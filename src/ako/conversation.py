@@ -15,11 +15,12 @@ from typing import IO, Any
 
 from ako import process, warm
 from ako.records.codec import to_data
-from ako.records.job import Job
+from ako.records.job import BUILD_ALLOWANCE, Job
 
 Event = dict[str, Any]
 _START_SECONDS = 300.0
 _MOST_OUTPUT = 64 << 20
+_PATIENCE = {"waiting": float("inf"), "building": BUILD_ALLOWANCE}
 
 
 def _events(connection: socket.socket, token: str, timeout: float, output: IO[bytes]) -> Iterator[Event]:
@@ -46,7 +47,7 @@ def _events(connection: socket.socket, token: str, timeout: float, output: IO[by
                 event = json.loads(line)
             if not isinstance(event, dict) or not (event.get("token") == token or event.get("event") == "exit"):
                 event = {"event": "forged"}
-            deadline = float("inf") if event["event"] == "waiting" else time.monotonic() + timeout
+            deadline = time.monotonic() + timeout * _PATIENCE.get(event["event"], 1)
             yield event
 
 

@@ -5,6 +5,7 @@ import difflib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from ako import csource
 from ako.files import Tree
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -16,9 +17,10 @@ _COMPILERS = {"compile", "script", "trace"}
 class Trace:
     """What a run of the solution touched, by file of the solution."""
 
-    imported: set[str] = field(default_factory=set)
+    imported: set[str] = field(default_factory=set)  # or compiled
     lines: set[tuple[str, int]] = field(default_factory=set)
     kernels: set[tuple[str, str]] = field(default_factory=set)
+    launched: set[str] | None = None  # every kernel that the GPU ran, where that is known
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,17 @@ def _ran(statements: list[_Statement], trace: Trace, entry: str) -> set[_Stateme
             return ran
 
 
+def _native(baseline: Tree, solution: Tree, trace: Trace) -> dict[str, bool]:
+    """A change to C++ counts if its file was compiled and, within a kernel, if that was launched."""
+    return {
+        f"{name}:{kernel}".removesuffix(":"): name in trace.imported
+        and (not kernel or trace.launched is None or kernel in trace.launched)
+        for name, data in solution.items()
+        if name.endswith(csource.SUFFIXES) and baseline.get(name) != data
+        for kernel in sorted(csource.changed_kernels(csource.text(baseline.get(name)), csource.text(data)))
+    }
+
+
 def reach(baseline: Tree, solution: Tree, trace: Trace, entry: str) -> Reach:
     parsed = {name: _parse(name, source) for name, source in solution.items() if name.endswith(".py")}
     statements = [statement for file in parsed.values() for statement in file]
@@ -139,11 +152,14 @@ def reach(baseline: Tree, solution: Tree, trace: Trace, entry: str) -> Reach:
     for s in judged:
         name = f"{s.file}:{s.scope or ', '.join(sorted(s.binds)) or '<module>'}"
         groups[name] = groups.get(name, False) or s in ran
-    other_files = any(baseline.get(name) != data for name, data in solution.items() if name not in parsed)
+    native = _native(baseline, solution, trace)
+    groups |= native
+    known = (".py", *csource.SUFFIXES)
+    other_files = any(baseline.get(name) != data for name, data in solution.items() if not name.endswith(known))
     return Reach(
-        edited=bool(changed) or other_files,
+        edited=bool(changed or native) or other_files,
         any_ran=other_files or not groups or any(groups.values()),
         unreached=[name for name, reached in groups.items() if not reached],
         reached=[name for name, reached in groups.items() if reached],
-        any_function_ran=any(s.scope for s in ran),
+        any_function_ran=any(s.scope for s in ran) or any(n.endswith(csource.SUFFIXES) for n in trace.imported),
     )

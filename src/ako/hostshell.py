@@ -44,6 +44,7 @@ def run(
         replaced,
         host.roots if host else [snapshot],
         {"AKO_TASK": str(task.path), **values},
+        [snapshot, host.path if host else task.path, task.path],
     )
     names = {str(snapshot / name): name for name in side}
     events = [(kind, names[file], what) for kind, file, what in done.events if file in names]

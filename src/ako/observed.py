@@ -47,12 +47,18 @@ def run(
     replaced: Mapping[str, str] | None = None,
     roots: Sequence[Path] = (),
     values: Mapping[str, str] | None = None,
+    homes: Sequence[Path] = (),
 ) -> Observed:
-    """`replaced` maps a file to the one that is imported in its stead. Nothing is written beside the program."""
+    """Nothing is written beside the program.
+
+    `replaced` maps a file to the one that is imported or compiled in its stead, and `homes` are the folders that hold
+    the C++ sources round them.
+    """
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as output:
         mailbox, log = Mailbox(Path(folder)), Path(folder, "events")
         log.touch()
         settings = {"replaced": replaced or {}, "observers": list(observers), "folder": folder}
+        settings["homes"] = [str(home) for home in homes]
         search = [warm.LAUNCHER.parent / "hook", *roots, *filter(None, [os.environ.get("PYTHONPATH")])]
         env = {
             **os.environ,

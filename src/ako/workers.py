@@ -14,7 +14,7 @@ from ako.history import History
 from ako.records.bench import Comparison, Failure, Outcome, Timing
 from ako.records.codec import from_data
 from ako.records.common import Progress
-from ako.records.job import PEER, TIMED, TIMEOUT, Job, Probe
+from ako.records.job import BUILD_ALLOWANCE, PEER, TIMED, TIMEOUT, Job, Probe
 from ako.records.model import Output
 from ako.records.profile import Launch
 from ako.task import Task
@@ -56,6 +56,7 @@ def job(task: Task, kind: Any, sides: Mapping[str, files.Tree], **settings: Any)
         task.kernel,
         folders,
         str(history.folder("cache")),
+        host=str(host.path) if host else "",
         roots=[str(root) for root in host.roots] if host else [],
         files={name: str(host.path / place) for name, place in host.files.items()} if host else {},
         **{"seed": random.SystemRandom().randrange(10**9), **settings},
@@ -75,6 +76,7 @@ class _Attempt:
     probe: Probe | None = None
     failure: Failure | None = None
     again: bool = False
+    building: bool = False
     counts: bool = False  # the worker reports its own progress
 
     def take(self, event: Event) -> None:
@@ -99,6 +101,9 @@ class _Attempt:
                 answer.outputs = [from_data(Output, output) for output in event["outputs"]]
             case "comparison":
                 answer.comparisons[event["index"]] = from_data(Comparison, event["comparison"])
+            case "building" | "built":
+                self.building = event["event"] == "building"
+                self.progress.step(f"Building {event['name']}" if self.building else self.text.capitalize())
             case "waiting":
                 self.progress.step(event["text"].capitalize())
             case "outcome":
@@ -140,6 +145,9 @@ class _Attempt:
             return
         if event["event"] == "forged":
             self.side, self.failure = "solution", Failure("tampering", "it wrote into ako's own channel", self.probe)
+        elif event["event"] == "hung" and self.building:
+            limit = f"{BUILD_ALLOWANCE * self.timeout:g} s ({BUILD_ALLOWANCE} times --timeout)"
+            self.failure = Failure("timeout", f"its build did not finish in {limit}", self.probe)
         elif event["event"] == "hung":
             self.failure = Failure("timeout", f"it did not finish in {self.timeout:g} s (--timeout)", self.probe)
         else:

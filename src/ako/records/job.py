@@ -11,6 +11,7 @@ DEFAULT_BOUNDS = {"bfloat16": (1e-2, 2e-2), "float16": (1e-3, 1e-3), "float32": 
 BOUNDS = ("rtol", "atol", "relative")
 TENSOR_FILES = (".pt", ".pth", ".npy", ".npz", ".safetensors")
 TIMEOUT = 120.0  # seconds for each step of a job
+BUILD_ALLOWANCE = 5  # a C++ build may take that many times as long
 PEER = "peer "  # the start of the name of a peer's side
 TIMED = "the timed calls"  # the twist of a probe that is timed
 
@@ -86,4 +87,5 @@ class Job:
     peers: dict[str, str] = field(default_factory=dict)  # name -> FILE:FUNCTION
     search: Search | None = None
     outputs: Outputs | None = None
+    host: str = ""  # its folder
     interprets: bool = True  # without a GPU; if not, Triton compiles for sm_90 and launches nothing

@@ -52,7 +52,7 @@ def _imports(task: Task, ported: files.Tree, progress: Progress, timeout: float)
         return Gate("imports", "failed", answer.failure.message, answer.failure.detail)
     if answer.unchecked:
         return Gate("imports", "skipped", answer.unchecked)
-    return Gate("imports", "passed", ", ".join(name for name in ported if name.endswith(".py")))
+    return Gate("imports", "passed", ", ".join(name for name in ported if name.endswith(".py")) or "the entry")
 
 
 def _correctness(bench: Bench) -> Gate:

@@ -3,9 +3,10 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 from statistics import median
 
-from ako import edits, evidence, files, machine, stats, workers
+from ako import csource, edits, evidence, files, machine, stats, workers
 from ako.history import History
 from ako.records.bench import Bench, CaseResult, Failure, Outcome, Prediction, Remark, Timing
 from ako.records.capture import Usage
@@ -42,6 +43,9 @@ def judge(
     compared = peers.compare(task, job, answer, progress, timeout) if with_peers and not answer.failure else {}
     outcomes = list(answer.outcomes.values())
     passed = [outcome for outcome in outcomes if outcome.status == "passed"]
+    launched = [timing.kernels.get("solution") for timing in answer.timings.values()]
+    if len(launched) == len(task.kernel.cases) and None not in launched:
+        answer.trace.launched = {name for names in launched for name in names or ()}
     reach = edits.reach(baseline, solution, answer.trace, task.kernel.entry.rpartition(":")[2])
     failure = answer.failure
     cases = [_case(index, case, answer) for index, case in enumerate(task.kernel.cases) if not job.probes]
@@ -64,7 +68,7 @@ def judge(
             Remark(o.probe.name, o.reason) for o in outcomes if o.status == "skipped" and o.probe.origin != "case"
         ],
         unreached=[] if failure or replay else reach.unreached,
-        notes=list(dict.fromkeys([*answer.notes, *_notes(task, passed, answer.output)])),
+        notes=list(dict.fromkeys([*answer.notes, *_notes(task, passed, answer)])),
         warnings=list(dict.fromkeys([*answer.warnings, *_strays(task)])),
         seconds=round(time.monotonic() - started, 3),
     )
@@ -189,8 +193,12 @@ def _sanitize(task: Task, job: Job, answer: workers.Answer, progress: Progress, 
         answer.notes.append(f"compute-sanitizer found no fault on {clean} inputs.")
 
 
-def _notes(task: Task, passed: list[Outcome], output: str) -> list[str]:
-    notes = []
+def _notes(task: Task, passed: list[Outcome], answer: workers.Answer) -> list[str]:
+    notes, output = [], answer.output
+    built = [path for path in answer.digests if path.endswith(csource.SUFFIXES)]
+    if built and task.host and not any(name.endswith(csource.SUFFIXES) for name in task.host.files):
+        command = task.command(f"add {files.quoted(Path(built[0]))}")
+        notes.append(f"It compiles C++ of the host that is not in the task. To edit that: {command}")
     launched = {
         side for outcome in passed if outcome.probe.origin == "case" for side, names in outcome.kernels.items() if names
     }

@@ -174,7 +174,8 @@ def _host(value: Value, folder: Path) -> Host:
         places[_inside(item, name, "the solution")] = place
     if not places:
         keys["files"].fail("is empty", "List the kernel's file, as in {kernel.py: path/in/host/kernel.py}.")
-    found = [import_root(path, place) for place in places.values() if place.endswith(".py")]
+    modules = [place for place in places.values() if place.endswith(".py")]
+    found = [import_root(path, place) for place in modules or places.values()]
     roots = _texts(keys, "pythonpath") or list(dict.fromkeys(found))
     python = _python(keys["python"], folder) if "python" in keys else None
     return Host(path, urls.absolute(keys["upstream"].text(), folder), places, roots, python)

@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from ako import files
+from ako import csource, files
 from ako.errors import SetupError
 from ako.records.capture import Usage
 from ako.records.job import Kernel
@@ -74,9 +74,9 @@ class Task:
         return baseline | own
 
     def strays(self) -> list[str]:
-        """Python files in solution/ that have no place in the host."""
+        """Source files in solution/ that have no place in the host."""
         tree = files.read_tree(self.path / "solution")
-        return [name for name in tree if name.endswith(".py") and name not in self._portable(tree)]
+        return [name for name in tree if name.endswith((".py", *csource.SUFFIXES)) and name not in self._portable(tree)]
 
     def command(self, words: str) -> str:
         """An ako command for this task, as the user would type it from here."""

@@ -5,6 +5,7 @@ import traceback
 from pathlib import Path
 
 from ako.records.bench import Failure
+from ako.worker.native.diagnostics import CompilerError
 
 _LIBRARY = re.compile(r"/(torch|triton|numpy|importlib)/(?!.*\.ako/)|<frozen ")
 _WORKER = str(Path(__file__).parent)
@@ -80,10 +81,13 @@ def detail(error: BaseException) -> str:
     """The user's part of the traceback, and the compiler's excerpt if there is one."""
     lines = [f"{frame.filename}:{frame.lineno}: {frame.line}" for frame in _frames(error)[-4:]]
     excerpts = [str(cause) for cause in causes(error) if type(cause).__name__ == "CompilationError"]
+    if isinstance(error, CompilerError):
+        return error.excerpt
     return "\n".join([*lines, *(excerpts[-1].splitlines()[-6:] if excerpts else [])])
 
 
 def needs_gpu(error: BaseException) -> bool:
     """Whether an exception on a CPU says more about the machine than about the code."""
     asserted = [frame.line or "" for frame in _frames(error)[-1:] if isinstance(error, AssertionError)]
-    return any(_NEEDS_GPU.search(text) for text in [str(causes(error)[-1]), *asserted])
+    said = [] if isinstance(error, CompilerError) else [str(causes(error)[-1])]
+    return any(_NEEDS_GPU.search(text) for text in [*said, *asserted])

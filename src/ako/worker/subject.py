@@ -1,11 +1,13 @@
 """The task, loaded: its sides, its harness, and the inputs that the harness makes."""
 
+import functools
 import gc
 import os
 import random
+import shutil
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +16,7 @@ import torch
 from ako import gpulock
 from ako.errors import SetupError
 from ako.records.cases import DTYPES, Case
-from ako.records.job import Probe
+from ako.records.job import Job, Probe
 from ako.worker import faults
 from ako.worker.arguments import Arguments, belongs
 from ako.worker.channel import Channel
@@ -24,6 +26,8 @@ from ako.worker.coverage import Coverage
 from ako.worker.faults import Finding, NoRoom, Uncheckable, Wrong
 from ako.worker.loading import ops
 from ako.worker.loading.sides import Side
+from ako.worker.native import builds
+from ako.worker.native.diagnostics import CompilerError
 
 _MOST_IDLE_BYTES = 4 << 30
 
@@ -42,7 +46,8 @@ class Subject:
     def __init__(self, channel: Channel, device: str) -> None:
         self.channel, self.job, self.kernel = channel, channel.job, channel.job.kernel
         self.device, self.on_gpu = torch.device(device), device == "cuda"
-        self.sides = {name: Side(self.job, name) for name in self.job.sides}
+        self.sides = {name: self._side(self.job, name) for name in self.job.sides}
+        self._turns: list[tuple[ExitStack, bool]] = []
         self.baseline = self.sides["baseline"]
         self.solution = self.sides.get("solution", self.baseline)
         self.coverage = Coverage(self.solution)
@@ -51,8 +56,31 @@ class Subject:
         self.flops: Callable[..., Any] | None = None
         self._make_inputs: Callable[..., Any]
 
+    def _side(self, job: Job, name: str, label: str = "") -> Side:
+        side = Side(job, name, label)
+        side.builds.around = self._building
+        return side
+
+    @contextmanager
+    def _building(self, name: str, cuda: bool) -> Iterator[None]:
+        """A build has a longer time limit, and leaves the card to others meanwhile."""
+        if cuda and not self.on_gpu:
+            raise Uncheckable("not checkable here, CUDA C++ needs a GPU")
+        if not shutil.which("ninja"):
+            raise Uncheckable("not checkable here, a C++ build needs ninja: pip install ninja")
+        for held, _ in self._turns:
+            held.close()
+        self.channel.send("building", name=name)
+        try:
+            yield
+        finally:
+            for held, alone in self._turns:
+                self._take(held, alone)
+            self.channel.send("built")
+
     def load(self) -> None:
         ops.install()
+        builds.install()
         threads.watch_standing(list(self.sides.values()))
         self.channel.doing("baseline", "importing the baseline")
         kernel = self.kernel
@@ -72,7 +100,7 @@ class Subject:
 
     def adopt(self, folder: str) -> None:
         """Make the files in `folder` the solution."""
-        side = Side(replace(self.job, sides={"solution": folder}), "solution", os.urandom(4).hex())
+        side = self._side(replace(self.job, sides={"solution": folder}), "solution", os.urandom(4).hex())
         self.solution = self.sides["solution"] = side
         self.coverage = Coverage(side)
         threads.watch_standing(list(self.sides.values()))
@@ -82,7 +110,7 @@ class Subject:
         try:
             with self.baseline.active():
                 return self.baseline.function(address)
-        except SetupError:
+        except (SetupError, Uncheckable):
             raise
         except (Exception, SystemExit) as error:
             if not self.on_gpu and faults.needs_gpu(error) and not isinstance(error, ImportError):
@@ -109,6 +137,8 @@ class Subject:
                     f"not checkable here, the {side.name} needs a GPU: {faults.summary(error)}"
                 ) from error
             said = error.message if isinstance(error, SetupError) else faults.summary(error)
+            if isinstance(error, CompilerError):
+                check, complaint, said = "compile", "it does not compile:", str(error)
             wrong = Wrong(check, f"{complaint} {said}", detail=faults.detail(error))
             wrong.side = side.name
             raise wrong from error
@@ -171,13 +201,20 @@ class Subject:
             gc.collect()
             torch.cuda.empty_cache()
 
-    def turn(self, alone: bool) -> AbstractContextManager[None]:
+    @contextmanager
+    def turn(self, alone: bool) -> Iterator[None]:
         """A turn on the GPU. Waiting for it does not count against the time limit."""
-        return gpulock.turn(
-            card_uuid() if self.on_gpu else None,
-            alone,
-            lambda: self.channel.send("waiting", text="waiting for another run to leave the card"),
-        )
+        with ExitStack() as held:
+            self._take(held, alone)
+            self._turns.append((held, alone))
+            try:
+                yield
+            finally:
+                self._turns.pop()
+
+    def _take(self, held: ExitStack, alone: bool) -> None:
+        tell = functools.partial(self.channel.send, "waiting", text="waiting for another run to leave the card")
+        held.enter_context(gpulock.turn(card_uuid() if self.on_gpu else None, alone, tell))
 
 
 def card_uuid() -> str:

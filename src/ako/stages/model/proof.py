@@ -3,9 +3,11 @@
 import ast
 from contextlib import suppress
 
-from ako import edits, files, signature
+from ako import csource, edits, files, signature
 from ako.records.bench import Bench
 from ako.records.model import Gate
+
+_CODE = (".py", *csource.SUFFIXES)
 
 
 def _kernels(ported: files.Tree, bench: Bench) -> set[str]:
@@ -26,7 +28,8 @@ def _listed(names: set[str] | list[str]) -> str:
 
 def _doubt(changed: set[str], reach: edits.Reach, trace: edits.Trace, kernels: set[str]) -> str | None:
     if changed and not changed & trace.imported:
-        return f"the model never imported {', '.join(sorted(changed))}"
+        verb = "imported" if any(name.endswith(".py") for name in changed) else "built"
+        return f"the model never {verb} {', '.join(sorted(changed))}"
     if not reach.any_ran:
         return f"the model never ran {_listed(reach.unreached)}"
     expected = kernels & {*reach.reached, *reach.unreached} or kernels
@@ -36,7 +39,7 @@ def _doubt(changed: set[str], reach: edits.Reach, trace: edits.Trace, kernels: s
 
 
 def check(without: files.Tree, ported: files.Tree, trace: edits.Trace, bench: Bench, entry: str) -> Gate:
-    changed = {name for name, data in ported.items() if without.get(name) != data and name.endswith(".py")}
+    changed = {name for name, data in ported.items() if without.get(name) != data and name.endswith(_CODE)}
     reach = edits.reach(without, ported, trace, entry.rpartition(":")[2])
     if doubt := _doubt(changed, reach, trace, _kernels(ported, bench)):
         if bench.verdict in ("untimed", "unchecked") and bench.device == "cpu":
@@ -44,4 +47,6 @@ def check(without: files.Tree, ported: files.Tree, trace: edits.Trace, bench: Be
         return Gate("ran", "failed", f"{doubt}; the host may fall back to other code")
     launched = {name for _, name in trace.kernels}
     done = f"the model launched {_listed(launched)}" if launched else f"the model ran {_listed(reach.reached) or 'it'}"
+    if built := sorted(name for name in changed & trace.imported if name.endswith(csource.SUFFIXES)):
+        done = f"the model built and loaded {', '.join(built)}"
     return Gate("ran", "passed", done + (f", and never ran {_listed(reach.unreached)}" if reach.unreached else ""))

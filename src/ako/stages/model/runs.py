@@ -13,7 +13,7 @@ from ako.records.model import Model
 from ako.task import Task
 
 ARMS = ("without", "with")
-_KERNEL_CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
+_KERNEL_CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "AKO_BUILD_DIR")
 
 
 class Broken(Exception):

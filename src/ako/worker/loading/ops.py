@@ -8,6 +8,7 @@ import functools
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
@@ -24,6 +25,7 @@ class Names:
     side: str
     modules: set[str]
     defined: set[tuple[str, str]] = field(default_factory=set)
+    spaces: dict[str, str] = field(default_factory=dict)  # a namespace that its C++ registers -> the name it got
 
     def rename(self, namespace: str, text: Any, defining: bool = False) -> Any:
         """`text` is a name, a name with an overload, or a schema."""
@@ -63,7 +65,8 @@ def _wrap(owner: type, name: str, change: Callable[..., tuple[Any, ...]], *param
 
 
 def _kind(names: Names, _: Any, namespace: str, kind: str) -> tuple[str, str]:
-    return namespace, "FRAGMENT" if kind == "DEF" and names.is_caller() else kind  # one DEF for each namespace
+    kind = "FRAGMENT" if kind == "DEF" and names.is_caller() else kind  # one DEF for each namespace
+    return names.spaces.get(namespace, namespace), kind
 
 
 @functools.cache
@@ -77,6 +80,9 @@ def install() -> None:
     lookup = torch._ops._OpNamespace.__getattr__
 
     def find(self: Any, name: str) -> Any:
+        if current and self.name in current.spaces:
+            with suppress(AttributeError):
+                return getattr(getattr(torch.ops, current.spaces[self.name]), name)
         if current and current.defined and (self.name, name) in current.defined:
             return getattr(self, current.rename(self.name, name))
         return lookup(self, name)

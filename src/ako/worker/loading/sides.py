@@ -18,6 +18,7 @@ from ako.errors import SetupError
 from ako.records.job import Job
 from ako.worker.loading import ops
 from ako.worker.loading.overlay import Overlay
+from ako.worker.native import builds
 
 _MATMUL = torch.backends.cuda.matmul
 # Settings that a side may change for itself. They must not reach the reference or the other side.
@@ -64,6 +65,8 @@ class Side:
         self.overlay = Overlay([*roots, job.task], replaced, job.cache)
         self._modules: dict[str, ModuleType] = {}
         self._ops = ops.Names(name + label, self.overlay.names)
+        homes = [self.folder, job.host or job.task, job.task]
+        self.builds = builds.Builds(homes, self.overlay.replaced, self.overlay.loaded, self._ops.spaces)
         with torch.set_grad_enabled(job.kernel.grad):
             self._settings = [read() for read, _ in _SETTINGS]
         self.entry: Callable[..., Any]
@@ -71,14 +74,14 @@ class Side:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Within the block, imports and torch.ops lead to this side."""
+        """Within the block, imports, builds and torch.ops lead to this side."""
         sys.modules.update(self._modules)
         sys.meta_path.insert(0, self.overlay)
-        outside, ops.current = _switch(self._settings), self._ops
+        outside, ops.current, builds.current = _switch(self._settings), self._ops, self.builds
         try:
             yield
         finally:
-            self._settings, ops.current = _switch(outside), None
+            self._settings, ops.current, builds.current = _switch(outside), None, None
             sys.meta_path.remove(self.overlay)
             self._modules = {name: sys.modules.pop(name) for name in self.overlay.names if name in sys.modules}
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from ako.records.capture import Call
 from ako.records.codec import to_data
+from ako.worker.loading.imports import after_import
 from ako.worker.observers.program import Program
 
 _FREELY = 16  # distinct calls that are looked into at first sight
@@ -187,4 +188,4 @@ def outermost(decorated: Any) -> Any:
 def observe(program: Program) -> None:
     _recorders.append(recorder := _Recorder(program))
     program.reports("calls", recorder.report)
-    program.after_import("torch", recorder.count_replays)
+    after_import("torch", recorder.count_replays)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
+from ako.worker.loading.imports import after_import
 from ako.worker.observers.program import Program
 
 _TOOL = 4  # one of the numbers of sys.monitoring that nobody has claimed
@@ -65,13 +66,13 @@ def observe(program: Program) -> None:
     _watch_lines(ran, watched)
     program.on_launch(on_launch)
     # What torch.compile traces never runs as Python, and it launches its own copies of the kernels.
-    program.after_import(
+    after_import(
         "torch._dynamo.symbolic_convert",
         lambda module: _before(
             module.InstructionTranslatorBase, "starts_line", lambda self, line: ran(self.f_code.co_filename, line)
         ),
     )
-    program.after_import(
+    after_import(
         "torch._higher_order_ops.triton_kernel_wrap",
         lambda module: _before(module.KernelSideTable, "add_kernel", lambda _, kernel: launched(kernel)),
     )

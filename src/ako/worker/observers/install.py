@@ -7,7 +7,9 @@ from collections.abc import Iterable
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
+from ako.worker.loading.imports import after_import
 from ako.worker.loading.overlay import Overlay
+from ako.worker.native import builds
 from ako.worker.observers.program import Program
 
 
@@ -62,12 +64,15 @@ def _mend_interpreter(program: Program) -> None:
     executor.__call__ = logged
 
 
-def install(replaced: dict[str, str], observers: list[str], folder: str) -> None:
+def install(replaced: dict[str, str], observers: list[str], folder: str, homes: list[str]) -> None:
     """An observer is a module of this package with a function `observe`."""
     program = Program(folder, replaced)
     sys.meta_path.insert(0, overlay := _Replacing(program))
     _restart_replaced_script(program, overlay)
+    if replaced:
+        builds.install()
+        builds.current = builds.Builds(homes, overlay.replaced, overlay.loaded)
     if os.environ.get("TRITON_INTERPRET") == "1":
-        program.after_import("triton", lambda _: _mend_interpreter(program))
+        after_import("triton", lambda _: _mend_interpreter(program))
     for name in observers:
         importlib.import_module(f"{__package__}.{name}").observe(program)

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from ako.worker.loading.imports import after_import
 from ako.worker.observers.program import Program
 
 
@@ -25,5 +26,5 @@ def observe(program: Program) -> None:
                 setattr(torch._C, name, lambda *args, reset=reset: (peak(), reset(*args))[1])
 
     program.reports("memory", peak)
-    program.after_import("torch", before_resets)
+    after_import("torch", before_resets)
     os.register_at_fork(after_in_child=peaks.clear)

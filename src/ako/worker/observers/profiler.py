@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch.autograd.profiler import profile
 
+from ako.worker.loading.imports import after_import
 from ako.worker.observers.program import Program
 
 ON_GPU = os.environ.get("TRITON_INTERPRET") != "1"
@@ -65,7 +66,7 @@ class Profiler:
 
             module.Autotuner._bench = unseen
 
-        self._program.after_import("triton.runtime.autotuner", patch)
+        after_import("triton.runtime.autotuner", patch)
 
     def _may_switch(self) -> bool:
         """Stopping waits for the GPU, which would spoil a graph's capture."""

@@ -1,4 +1,4 @@
-"""The process that is observed: what it imports, and getting its report out however it ends."""
+"""The process that is observed: what it does, and getting its report out however it ends."""
 
 import atexit
 import json
@@ -6,14 +6,14 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from ako.mailbox import SIGNAL, Mailbox
+from ako.worker.loading.imports import after_import
 
 
 class Program:
@@ -21,12 +21,10 @@ class Program:
         self.replaced = replaced
         self._mailbox = Mailbox(Path(folder))
         self._logged: set[tuple[str, str, object]] = set()
-        self._awaited: dict[str, list[Callable[[Any], None]]] = {}
         self._observers: dict[str, Callable[[], Any]] = {}
         self._patches = ExitStack()
         self._busy, self._waiting = False, set[int]()
         self.ending = False
-        sys.meta_path.insert(0, self)
 
     def log(self, kind: str, file: str = "", what: object = None) -> None:
         """Write an event down at once, the first time that it happens."""
@@ -34,28 +32,6 @@ class Program:
             self._logged.add((kind, file, what))
             with suppress(OSError), open(self._mailbox.folder / "events", "a", encoding="ascii") as log:
                 log.write(json.dumps([kind, file, what]) + "\n")
-
-    def after_import(self, name: str, callback: Callable[[Any], None]) -> None:
-        if name in sys.modules:
-            callback(sys.modules[name])
-        else:
-            self._awaited.setdefault(name, []).append(callback)
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name not in self._awaited:
-            return None
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def exec_module(module: ModuleType) -> None:
-                execute(module)
-                for callback in self._awaited.pop(name, []):
-                    callback(module)
-
-            spec.loader.exec_module = exec_module  # type: ignore[method-assign]
-        return spec
 
     def on_launch(self, around: Callable[[Any, Callable[..., Any]], Any]) -> None:
         """Have `around` make every launch of a Triton kernel, from now on."""
@@ -69,7 +45,7 @@ class Program:
                 )
             )
 
-        self.after_import("triton", intercept)
+        after_import("triton", intercept)
 
     def reports(self, observer: str, report: Callable[[], Any]) -> None:
         """Call `report` now and then and at the end, and leave its last result for ako."""
@@ -152,5 +128,5 @@ class Program:
         if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
             signal.signal(signal.SIGTERM, self._on_signal)
         atexit.register(self._end)
-        self.after_import("torch", imported)
-        self.after_import("torch._dynamo.eval_frame", lambda module: module.skip_code(Program._on_signal.__code__))
+        after_import("torch", imported)
+        after_import("torch._dynamo.eval_frame", lambda module: module.skip_code(Program._on_signal.__code__))

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from types import FrameType
 from typing import Any
 
+from ako.worker.loading.imports import after_import
 from ako.worker.observers.program import Program
 
 _WORKER = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -48,4 +49,4 @@ def observe(program: Program) -> None:
         return None
 
     program.reports("scan", report)
-    program.after_import("torch", start)
+    after_import("torch", start)

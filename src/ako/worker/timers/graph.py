@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from statistics import median
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import torch
 
@@ -79,6 +79,8 @@ class GraphTimer:
         self._subject, self.kernels, self.overlapping = trial.subject, dict[str, list[str]](), False
         self.sets, self._sources = Sets(trial, 2), list[torch.Tensor]()
         self._copier: Copier = torch.clone
+        if astray := next((side for side in sides if side.builds.default_stream), None):
+            self._refuse(astray)
         pilots = [self.pilot(side) for side in sides]
         moved = max(sum(traffic(trial)), 1)
         held = moved + sum(map(len, trial.arguments.storages().values()))
@@ -86,6 +88,19 @@ class GraphTimer:
         count = min(wanted, _MOST_SETS, _LONGEST_REPLAY_US / max(pilots), torch.cuda.mem_get_info()[0] / 4 / held)
         self.sets = Sets(trial, max(1, math.ceil(count)))
         self._evicts = self.sets.count * moved < 3 * card.cache_bytes()
+        for side in (side for side in sides if side.builds.has_cuda):
+            try:  # what it sends to the default stream runs at once, and is missing from the graph
+                self.block(side, verified=True)
+            except Wrong:
+                self._refuse(side)
+
+    def _refuse(self, side: Side) -> NoReturn:
+        if side is self._subject.solution:
+            self._subject.channel.warn(
+                "The solution launches on the default stream, which breaks in a CUDA graph and on any other stream. "
+                "Pass it the current stream, such as at::cuda::getCurrentCUDAStream()."
+            )
+        raise NotCapturable(f"the {side.name} launches on the default stream")
 
     def pilot(self, side: Side) -> float:
         """Warm the side up on the capturing stream, and see whether it can be captured and how long it takes."""
@@ -111,7 +126,7 @@ class GraphTimer:
             raise Wrong("streams", "it works on a second stream that nothing waits for")
         raise NotCapturable(f"the {side.name} cannot be captured in a CUDA graph ({refusal})")
 
-    def block(self, side: Side, separated: bool = False) -> float:
+    def block(self, side: Side, separated: bool = False, verified: bool = False) -> float:
         """Microseconds for one call. Each block captures anew: replays of one graph are not independent."""
         sets, pool = self.sets, _pool()[0]
         given = sets.given(side)
@@ -132,7 +147,7 @@ class GraphTimer:
                 sets.restore()
                 readings.append(self._replay(graph))
             torch.cuda.synchronize()
-        if sets.verifies(side):
+        if sets.verifies(side) or (verified and not sets.racing):
             sets.verify(results)
         times = [reading() for reading in readings]
         return (min(times) if sets.racing else median(times)) / sets.count

@@ -1,0 +1,13 @@
+# SiLU-and-multiply in CUDA C++, built by TVM-FFI
+name: cuda_silu_and_mul
+entry: kernel.py:silu_and_mul
+reference: harness.py:reference
+inputs: harness.py:make_inputs
+cases:
+  - {rows: 38, hidden: 14336, dtype: bfloat16}
+  - {rows: 4608, hidden: 3072, dtype: bfloat16}
+grid:
+  rows: [1, 19, 989]
+  hidden: [111, 500, 4096]
+  dtype: [float16, bfloat16]
+vary: [rows, hidden]
