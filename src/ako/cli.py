@@ -1,24 +1,31 @@
 """The command line, and the one place where errors become messages and exit statuses."""
 
-import errno
 import gc
 import os
 import signal
 import sys
-import traceback
 from typing import Annotated, Any
 
 import typer
 
 from ako import __version__
-from ako.commands import deliver, iterate, setup
-from ako.errors import AkoError
+from ako.commands import deliver, evaluate, iterate, setup
+from ako.errors import explained
 from ako.ui.terminal import Terminal, plain
 
 _INTERRUPTED = 130
 _COMMANDS = {
     "Prepare": (setup.preflight, setup.scan, setup.init, setup.templates, setup.add),
-    "Iterate": (iterate.bench, iterate.log, iterate.restore, iterate.profile, iterate.tune, iterate.loop, setup.server),
+    "Iterate": (
+        iterate.bench,
+        iterate.log,
+        iterate.restore,
+        iterate.profile,
+        iterate.tune,
+        iterate.loop,
+        evaluate.eval,
+        setup.server,
+    ),
     "Deliver": (deliver.port, deliver.validate, deliver.report, deliver.run, deliver.demo),
 }
 app = typer.Typer(no_args_is_help=True, context_settings={"help_option_names": ["-h", "--help"]})
@@ -43,9 +50,6 @@ def _root(
 
 
 def _explain(error: BaseException, terminal: Terminal) -> int:
-    if isinstance(error, AkoError):
-        terminal.fail(error.message, error.hint)
-        return error.status
     if isinstance(error, KeyboardInterrupt | typer.Abort):
         terminal.fail("Interrupted.", "")
         return _INTERRUPTED
@@ -56,16 +60,9 @@ def _explain(error: BaseException, terminal: Terminal) -> int:
         if sys.argv[1:]:
             terminal.fail(error.format_message(), f"See: ako {terminal.command or ''} --help".replace("  ", " "))
         return 2
-    if isinstance(error, OSError) and error.errno:
-        hint = (
-            "Make room on the disk."
-            if error.errno in (errno.ENOSPC, errno.EDQUOT)
-            else "Check the path and its permissions."
-        )
-        terminal.fail(f"{error.strerror}{f': {error.filename}' if error.filename else ''}.", hint)
-        return 2
-    terminal.fail(f"This is a bug in ako.\n{''.join(traceback.format_exception(error)).strip()}", "Please report it.")
-    return AkoError.status
+    known = explained(error)
+    terminal.fail(known.message, known.hint)
+    return known.status
 
 
 def main() -> None:

@@ -1,5 +1,8 @@
 """The errors that reach the user. Each names a cause and a remedy, and decides the exit status."""
 
+import errno
+import traceback
+
 
 class AkoError(Exception):
     """A bug in ako, unless it is one of the two kinds below."""
@@ -22,3 +25,14 @@ class SetupError(AkoError):
     """Wrong usage or set-up, a broken task or harness included."""
 
     status = 2
+
+
+def explained(error: BaseException) -> AkoError:
+    """Any exception, with a cause and a remedy."""
+    if isinstance(error, AkoError):
+        return error
+    if isinstance(error, OSError) and error.errno:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        hint = "Make room on the disk." if full else "Check the path and its permissions."
+        return SetupError(f"{error.strerror}{f': {error.filename}' if error.filename else ''}.", hint)
+    return AkoError(f"This is a bug in ako.\n{''.join(traceback.format_exception(error)).strip()}", "Please report it.")

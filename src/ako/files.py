@@ -33,14 +33,19 @@ def tree_digest(tree: Tree) -> str:
     return digest("\0".join(f"{name}\0{digest(tree[name])}" for name in sorted(tree)).encode(errors="surrogateescape"))
 
 
-def read_tree(folder: Path) -> Tree:
+def read_tree(folder: Path, endings: tuple[str, ...] = ("",)) -> Tree:
     """The files under `folder`, less hidden ones and what Python and editors leave behind."""
     tree = {}
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".") and name != "__pycache__"]
         for name in names:
             path = Path(parent, name)
-            if not name.startswith(".") and not name.endswith(("~", ".pyc")) and path.is_file():
+            if (
+                not name.startswith(".")
+                and not name.endswith(("~", ".pyc"))
+                and name.endswith(endings)
+                and path.is_file()
+            ):
                 tree[path.relative_to(folder).as_posix()] = path.read_bytes()
     return dict(sorted(tree.items()))
 

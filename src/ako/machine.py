@@ -47,6 +47,36 @@ def _nvml() -> Any:
     return pynvml
 
 
+def uuids() -> list[str]:
+    """Every GPU of the machine, in nvidia-smi's order."""
+    if nvml := _nvml():
+        with suppress(nvml.NVMLError):
+            return [
+                nvml.nvmlDeviceGetUUID(nvml.nvmlDeviceGetHandleByIndex(n)) for n in range(nvml.nvmlDeviceGetCount())
+            ]
+    return []
+
+
+def _named(name: str, known: list[str]) -> str | None:
+    found = (uuid for index, uuid in enumerate(known) if name == str(index) or (name and uuid.startswith(name)))
+    return name if name.startswith("MIG-") else next(found, None)
+
+
+def cards(listed: str, known: list[str] | None = None) -> list[str]:
+    """The UUIDs that --gpus means. Its numbers count the visible GPUs, as torch's do."""
+    known, visible = uuids() if known is None else known, os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is not None:
+        known = [uuid for name in visible.split(",") if (uuid := _named(name.strip(), known))]
+    if not known:
+        raise SetupError("--gpus names GPUs, and none is visible here.", "Leave it out.")
+    names = known if listed.strip() == "all" else listed.replace(",", " ").split() or [listed]
+    found = {name: _named(name, known) for name in names}
+    if unknown := [name for name, uuid in found.items() if uuid not in known]:
+        numbers = ",".join(map(str, range(len(known))))
+        raise SetupError(f"There is no GPU {unknown[0]!r}.", f"Give all, or some of {numbers}, or their UUIDs.")
+    return list(dict.fromkeys(filter(None, found.values())))
+
+
 @contextmanager
 def _card() -> Iterator[tuple[Any, Any]]:
     """NVML and the first visible card, or None for both. A query that the card does not support ends the block."""
@@ -56,12 +86,7 @@ def _card() -> Iterator[tuple[Any, Any]]:
         yield None, None
         return
     with suppress(nvml.NVMLError):
-        handles = [nvml.nvmlDeviceGetHandleByIndex(index) for index in range(nvml.nvmlDeviceGetCount())]
-        for index, candidate in enumerate(handles):
-            if wanted == str(index) or nvml.nvmlDeviceGetUUID(candidate).startswith(wanted):
-                handle = candidate
-        if wanted.startswith("MIG-"):
-            handle = nvml.nvmlDeviceGetHandleByUUID(wanted)
+        handle = nvml.nvmlDeviceGetHandleByUUID(uuid) if (uuid := _named(wanted, uuids())) else None
     with suppress(nvml.NVMLError):
         yield (nvml if handle else None), handle
 

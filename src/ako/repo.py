@@ -243,6 +243,11 @@ class Repo:
             return [path for path in paths if not _OF_A_TASK.fullmatch(path)]
         return [path for path in paths if not (self.root / path).is_relative_to(ignoring)]
 
+    def ignored(self) -> set[Path]:
+        """The files and whole folders that git ignores."""
+        listing = self._do("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+        return {self.root / name for name in listing.split("\0") if name}
+
     def require_settled(self) -> None:
         for marker, operation in _UNFINISHED.items():
             if (self._git_dir / marker).exists():

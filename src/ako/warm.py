@@ -88,8 +88,9 @@ def connect(python: str, env: Mapping[str, str]) -> socket.socket | None:
             return connection
         for outdated in folder().glob(f"{family}-*.server"):
             outdated.unlink(missing_ok=True)
+        most = max(_MOST_SERVERS, len(machine.uuids()) + 1)
         with suppress(OSError):  # one has just ended by itself
-            for unused in sorted(folder().glob("*.server"), key=os.path.getmtime)[: 1 - _MOST_SERVERS]:
+            for unused in sorted(folder().glob("*.server"), key=os.path.getmtime)[: 1 - most]:
                 unused.unlink()
         with socket.socket(socket.AF_UNIX) as listener, suppress(OSError):
             listener.bind(str(path))

@@ -3,12 +3,15 @@
 import re
 from statistics import median
 
+from ako import stats
+from ako.records.batch import Result
 from ako.records.bench import Bench, CaseResult, Prediction
 from ako.records.cases import label
 from ako.records.common import Entry
 from ako.records.model import Comparison, Gate
 from ako.records.profile import Launch
 from ako.records.stages import Validation
+from ako.records.tuning import Tuning
 
 MODEL_HEADER = ("Without", "With", "Speedup", "95% interval", "Runs of each")
 _MARKUP = re.compile(r"([\\`*\[\]|~$]|(?<!\w)_|_(?!\w))")
@@ -173,3 +176,12 @@ def profile_rows(launches: list[Launch]) -> list[list[str]]:
 
 def main_launch(launches: list[Launch]) -> Launch:
     return max(launches, key=lambda launch: launch.duration_us or 0)
+
+
+def speedup(result: Result | None) -> float | None:
+    """One figure for a task. A search's is over the settings that it began with."""
+    if isinstance(result, Tuning):
+        found = [choice.speedup for choice in result.choices if choice.speedup]
+        return stats.geometric_mean(found) if found else None
+    bench = result.bench if isinstance(result, Validation) else result
+    return bench.speedup if bench else None

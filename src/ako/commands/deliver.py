@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ako.commands import many
 from ako.commands.options import HERE, Accept, Json, TaskFolder, Timeout, terminal
 from ako.records.job import TIMEOUT
 
@@ -32,8 +33,11 @@ def port(
 
 def validate(
     context: typer.Context,
-    folder: TaskFolder = HERE,
+    folders: many.TaskFolders = None,
     full: Annotated[bool, typer.Option("--full", help="Check the whole grid, in CI too.")] = False,
+    gpus: many.Gpus = None,
+    ray: many.Ray = None,
+    junit: many.Junit = None,
     timeout: Timeout = TIMEOUT,
     json: Json = False,
 ) -> object:
@@ -41,10 +45,16 @@ def validate(
 
     Example: ako validate --full
     """
-    from ako import task
     from ako.stages import validate
 
-    return validate.run(task.load(folder), terminal(context), full, timeout)
+    return many.run(
+        lambda one, told, site: validate.run(one, told, full, timeout, site=site),
+        folders,
+        terminal(context),
+        gpus,
+        ray,
+        junit,
+    )
 
 
 def report(

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ako.commands import many
 from ako.commands.options import HERE, Json, TaskFolder, Timeout, terminal
 from ako.errors import Refusal, SetupError
 from ako.records.job import TIMEOUT
@@ -14,7 +15,7 @@ from ako.records.tuning import BUDGET
 
 def bench(
     context: typer.Context,
-    folder: TaskFolder = HERE,
+    folders: many.TaskFolders = None,
     full: Annotated[bool, typer.Option("--full", help="Check the grid too, and every generated input.")] = False,
     hypothesis: Annotated[
         str | None, typer.Option("--message", "-m", metavar="HYPOTHESIS", help="Log the run as an iteration.")
@@ -22,6 +23,9 @@ def bench(
     replay: Annotated[int | None, typer.Option(metavar="RUN", help="Check just the input that a run failed.")] = None,
     watch: Annotated[bool, typer.Option("--watch", help="Run again whenever a file is saved.")] = False,
     peers: Annotated[bool, typer.Option("--peers", help="Check and time the task's peers too.")] = False,
+    gpus: many.Gpus = None,
+    ray: many.Ray = None,
+    junit: many.Junit = None,
     timeout: Timeout = TIMEOUT,
     json: Json = False,
 ) -> object:
@@ -39,11 +43,21 @@ def bench(
         raise SetupError("--replay checks one input, and times nothing.", "Leave out --peers.")
     if watch and json:
         raise SetupError("--json prints one object, and --watch never ends.", "Give one of them.")
+    if (watch or replay is not None) and not many.is_plain(folders, gpus, ray, junit):
+        raise SetupError("--watch and --replay take one task, here.", "Name one, without --gpus, --ray or --junit.")
+    folder = folders[0] if folders else HERE
 
     def once() -> object:
         if replay is not None:
             return bench.replay(task.load(folder), replay, progress, timeout)
-        return bench.run(task.load(folder), progress, full, hypothesis, timeout, peers)
+        return many.run(
+            lambda one, told, site: bench.run(one, told, full, hypothesis, timeout, peers, site),
+            folders,
+            progress,
+            gpus,
+            ray,
+            junit,
+        )
 
     if watch:
         from ako.stages.watch import saves
@@ -131,9 +145,12 @@ def profile(
 
 def tune(
     context: typer.Context,
-    folder: TaskFolder = HERE,
+    folders: many.TaskFolders = None,
     budget: Annotated[float, typer.Option(min=0.1, metavar="SECONDS", help="How long the search may take.")] = BUDGET,
     fresh: Annotated[bool, typer.Option("--fresh", help="Forget the times of earlier searches.")] = False,
+    gpus: many.Gpus = None,
+    ray: many.Ray = None,
+    junit: many.Junit = None,
     timeout: Timeout = TIMEOUT,
     json: Json = False,
 ) -> object:
@@ -141,7 +158,13 @@ def tune(
 
     Example: ako tune --budget 60
     """
-    from ako import task
     from ako.stages import tune
 
-    return tune.run(task.load(folder), terminal(context), budget, fresh, timeout)
+    return many.run(
+        lambda one, told, site: tune.run(one, told, budget, fresh, timeout, site),
+        folders,
+        terminal(context),
+        gpus,
+        ray,
+        junit,
+    )

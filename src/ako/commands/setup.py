@@ -49,29 +49,41 @@ def scan(
 
 def init(
     context: typer.Context,
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to make the task.")],
+    folder: Annotated[
+        Path | None, typer.Argument(metavar="[DIR]", help="Where to make the task.", show_default="its name")
+    ] = None,
     template: Annotated[str | None, typer.Option(metavar="NAME", help="One of `ako templates`.")] = None,
     source: Annotated[str | None, typer.Option("--from", metavar="FILE:FUNCTION", help="A kernel in a host.")] = None,
     upstream: Annotated[str | None, typer.Option(metavar="URL", help="The host's canonical URL.")] = None,
     capture: Annotated[
         str | None, typer.Option(metavar="COMMAND", help="Write the harness from the calls that this command makes.")
     ] = None,
+    problem: Annotated[
+        Path | None,
+        typer.Option("--import", metavar="PATH", help="A KernelBench, FlashInfer-Bench or SOL-ExecBench problem."),
+    ] = None,
+    solution: Annotated[Path | None, typer.Option(metavar="FILE", help="A solution of that problem.")] = None,
+    workloads: Annotated[Path | None, typer.Option(metavar="FILE", help="Its workloads, if they lie apart.")] = None,
     name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="The task's name.")] = None,
     json: Json = False,
 ) -> object:
-    """Make a task from a template, or from a kernel in a host.
+    """Make a task from a template, a kernel in a host, or another tool's problem.
 
     Example: ako init norm --from host/ops/norm.py:rmsnorm
     """
     from ako.stages import init
 
-    if source and not template:
+    hosted, imported = source or upstream or capture is not None, problem or solution or workloads
+    if source and not template and not imported:
         return init.from_host(folder, source, upstream, terminal(context), name, capture)
-    if template and not source and not upstream and capture is None:
+    if problem and not template and not hosted:
+        return init.from_problem(folder, problem, terminal(context), name, solution, workloads)
+    if template and not hosted and not imported:
         return init.from_template(folder, template, terminal(context), name)
     raise SetupError(
         "ako init needs exactly one source.",
-        "Give --template NAME, or --from FILE:FUNCTION. Only --from takes --upstream and --capture.",
+        "Give --template NAME, --from FILE:FUNCTION or --import PATH. "
+        "Only --from takes --upstream and --capture, and only --import takes --solution and --workloads.",
     )
 
 

@@ -24,7 +24,7 @@ class Outcome:
     """What came of one probe. A `finding` is an input that the baseline does not get right."""
 
     probe: Probe
-    status: Literal["passed", "failed", "finding", "skipped"]
+    status: Literal["passed", "failed", "finding", "declined", "skipped"]
     reason: str = ""
     failure: Failure | None = None
     shrunk: Case | None = None
@@ -151,3 +151,17 @@ class Bench:
         """The geometric mean over the timed cases, each weighted by the model's calls where they are known."""
         timed = [(case.speedup, case.calls or 0) for case in self.cases if case.speedup]
         return geometric_mean([s for s, _ in timed], [calls for _, calls in timed]) if timed else None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A verdict in the terms of AKO4ALL's bench.py."""
+
+    compiled: bool
+    correct: bool
+    runtime_ms: float | None = None
+    ref_runtime_ms: float | None = None
+    speedup: float | None = None
+    verdict: str | None = None
+    bench: Bench | None = None
+    error: Problem | None = None

@@ -39,6 +39,7 @@ class Kernel:
     mutates: list[str] = field(default_factory=list)
     fixed: list[str] = field(default_factory=list)
     grad: bool = True
+    views: bool = True
     exact: bool = False
     tolerance: dict[str, Tolerance] = field(default_factory=dict)
 
@@ -87,5 +88,8 @@ class Job:
     peers: dict[str, str] = field(default_factory=dict)  # name -> FILE:FUNCTION
     search: Search | None = None
     outputs: Outputs | None = None
+    trials: int = 0  # how many seeds each case gets, if more than one
+    wall_clock: bool = False  # on a GPU too
+    cwd: str = ""  # if it is not the task's folder
     host: str = ""  # its folder
     interprets: bool = True  # without a GPU; if not, Triton compiles for sm_90 and launches nothing

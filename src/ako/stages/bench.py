@@ -1,9 +1,11 @@
 """Checking and timing the solution, and keeping the run."""
 
+import functools
 import re
+import threading
 from dataclasses import replace
 
-from ako import bundle, files, history, machine, words
+from ako import bundle, files, history, machine, pool, words
 from ako.errors import Refusal, SetupError
 from ako.history import History
 from ako.records.bench import Bench
@@ -15,6 +17,7 @@ from ako.stages import peers, upstream, verdict
 from ako.task import Task
 
 _TABLE = re.compile(r"^\| *Iter *\|.*\n(?:\|.*\n)+", re.M)
+_COMMITTING = threading.Lock()  # several tasks may share a repository
 
 
 def run(
@@ -24,6 +27,7 @@ def run(
     hypothesis: str | None = None,
     timeout: float = TIMEOUT,
     with_peers: bool = False,
+    site: pool.Site = pool.HERE,
 ) -> Bench:
     if hypothesis is not None and not hypothesis.strip():
         raise SetupError("-m is empty.", 'Say what the edit tries, as in -m "two rows for each program".')
@@ -33,8 +37,15 @@ def run(
     if hypothesis and machine.flag(INSIDE):
         progress.say("The loop logs the iteration, so this run is not logged.")
         hypothesis = None
-    bench = judged(task, task.solution(), "full" if full else "quick", hypothesis, progress, timeout, with_peers)
-    bench = keep(task, bench, progress)
+    work = functools.partial(
+        judged,
+        solution=task.solution(),
+        depth="full" if full else "quick",
+        hypothesis=hypothesis,
+        timeout=timeout,
+        with_peers=with_peers,
+    )
+    bench = keep(task, site.run(work, task, progress), progress)
     return replace(bench, error=bench.error or peers.missing_in_ci(task, bench))
 
 
@@ -142,7 +153,8 @@ def _commit(task: Task, bench: Bench, progress: Progress) -> str | None:
         if not repo or not (repo.branch() or "").startswith("opt/") or not repo.made_by_ako(repo.branch()):
             return None
         repo.require_settled()
-        return repo.commit([task.path], f"[iter {bench.iteration}] {' '.join(str(bench.hypothesis).split())}")
+        with _COMMITTING:
+            return repo.commit([task.path], f"[iter {bench.iteration}] {' '.join(str(bench.hypothesis).split())}")
     except (Refusal, SetupError) as error:
         progress.warn(f"The iteration is logged, but not committed. {error.message} {error.hint}")
         return None

@@ -1,4 +1,4 @@
-"""Making a task, from a template or from a kernel in a host."""
+"""Making a task, from a template, a kernel in a host, or another tool's problem."""
 
 import os
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
 
-from ako import bundle, files, signature, urls
+from ako import bundle, files, problems, signature, urls
 from ako.errors import Refusal, SetupError
 from ako.records.common import Progress
 from ako.records.stages import Created
@@ -19,20 +19,44 @@ from ako.task.model import import_root, module_name
 _SKILL = ".claude/skills/ako/SKILL.md"
 
 
-def from_template(folder: Path, template: str, progress: Progress, name: str | None = None) -> Created:
+def from_template(folder: Path | None, template: str, progress: Progress, name: str | None = None) -> Created:
     tree, name = bundle.template(template), _checked(name or template)
     tree[TASK_FILE] = edit.with_name(tree[TASK_FILE], name)
-    return _create(folder.resolve(), name, tree, progress)
+    return _create(_home(folder, name), name, tree, progress)
+
+
+def from_problem(
+    folder: Path | None,
+    path: Path,
+    progress: Progress,
+    name: str | None = None,
+    solution: Path | None = None,
+    workloads: Path | None = None,
+) -> Created:
+    draft = problems.read(path, solution, workloads)
+    name = _checked(name or draft.name)
+    created = _create(_home(folder, name), name, draft.tree(name), progress)
+    for note in draft.notes:
+        progress.say(note)
+    for warning in draft.warnings:
+        progress.warn(warning)
+    return created
 
 
 def from_host(
-    folder: Path, source: str, url: str | None, progress: Progress, name: str | None = None, command: str | None = None
+    folder: Path | None,
+    source: str,
+    url: str | None,
+    progress: Progress,
+    name: str | None = None,
+    command: str | None = None,
 ) -> Created:
     """With `command`, the harness is written from the calls that it makes."""
     file, _, function = source.rpartition(":")
     if not file.endswith(".py") or not all(part.isidentifier() for part in function.split(".")):
         raise SetupError(f"--from takes FILE.py:FUNCTION, not {source!r}.", "For example: --from host/norm.py:rmsnorm")
-    path, folder, name = Path(file).expanduser().resolve(), folder.resolve(), _checked(name or function.strip("_"))
+    path, name = Path(file).expanduser().resolve(), _checked(name or function.strip("_"))
+    folder = _home(folder, name)
     if not path.is_file():
         raise SetupError(f"There is no file {file}.", "Name the kernel's file in your checkout of the host.")
     data, repo = path.read_bytes(), Repo(path.parent)
@@ -75,6 +99,10 @@ def name_in_task(place: str, taken: list[str]) -> str:
     parts = PurePosixPath(place).parts
     ends = ("/".join(re.sub(r"^\.", "_", part) for part in parts[-count:]) for count in range(1, len(parts) + 1))
     return next((end for end in ends if end not in (*taken, "harness.py")), f"host/{place}")
+
+
+def _home(folder: Path | None, name: str) -> Path:
+    return (folder or Path(name)).resolve()
 
 
 def _checked(name: str) -> str:

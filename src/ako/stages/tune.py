@@ -1,15 +1,16 @@
 """Searching the launch parameters, and writing the winners into the solution."""
 
 import base64
+import functools
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from ako import evidence, files, machine, workers
+from ako import evidence, files, machine, pool, workers
 from ako.errors import Refusal, SetupError
 from ako.history import History
 from ako.records.codec import from_data
-from ako.records.common import Problem, Progress
+from ako.records.common import Evidence, Problem, Progress
 from ako.records.job import TIMEOUT
 from ako.records.tuning import BUDGET, Search, Tuning
 from ako.stages import upstream
@@ -44,24 +45,35 @@ def _problem(task: Task, tuning: Tuning, timed: bool, written: bool) -> Problem 
     return None
 
 
+def _measured(task: Task, progress: Progress, solution: files.Tree, search: Search) -> tuple[workers.Answer, Evidence]:
+    with ThreadPoolExecutor(1) as threads:
+        card = threads.submit(machine.gpu)
+        known = evidence.gather(task, solution)
+    harness = {name: digest for name, digest in known.task.items() if name.endswith(".py")}
+    name = files.digest(repr([known.baseline, known.machine, harness, task.kernel]).encode())
+    search = replace(search, journal=str(History(task.path).folder("tuning") / name))
+    answer = _search(task, solution, search, progress, card.result() is not None)
+    if answer.device == "cuda":
+        answer.warnings += machine.others_warning(card.result()) + machine.throttling_warning()
+    return answer, known
+
+
 def run(
-    task: Task, progress: Progress, budget: float = BUDGET, fresh: bool = False, timeout: float = TIMEOUT
+    task: Task,
+    progress: Progress,
+    budget: float = BUDGET,
+    fresh: bool = False,
+    timeout: float = TIMEOUT,
+    site: pool.Site = pool.HERE,
 ) -> Tuning:
     started = time.monotonic()
     upstream.check(task, progress)
     solution, store = task.solution(), History(task.path)
-    with ThreadPoolExecutor(1) as pool:
-        card = pool.submit(machine.gpu)
-        known = evidence.gather(task, solution)
-    harness = {name: digest for name, digest in known.task.items() if name.endswith(".py")}
-    journal = store.folder("tuning") / files.digest(
-        repr([known.baseline, known.machine, harness, task.kernel]).encode()
-    )
-    for old in journal.parent.glob("*.jsonl") if fresh else ():
+    for old in store.folder("tuning").glob("*.jsonl") if fresh else ():
         old.unlink(missing_ok=True)
     earlier = next((found.autotuned for found in store.latest("tune", Tuning) if found.autotuned), [])
-    search = Search(task.tune, budget, timeout, str(journal), earlier)
-    answer = _search(task, solution, search, progress, card.result() is not None)
+    work = functools.partial(_measured, solution=solution, search=Search(task.tune, budget, timeout, "", earlier))
+    answer, known = site.run(work, task, progress)
     if answer.failure:
         tabled = any(b"_TUNED = {\n" in data.replace(b"\r", b"") for data in solution.values())
         hint = (
@@ -73,8 +85,6 @@ def run(
     tuning, timed = from_data(Tuning, answer.tuned["tuning"]), answer.tuned["timed"]
     changes = {name: base64.b64decode(data) for name, data in answer.tuned["files"].items()}
     notes = [] if timed else [f"There is no GPU, so they were compiled for {tuning.architecture}, and none was timed."]
-    if answer.device == "cuda":
-        answer.warnings += machine.others_warning(card.result()) + machine.throttling_warning()
     tuning = replace(
         tuning,
         files=list(changes),

@@ -1,15 +1,16 @@
 """The gates on what is now in the host."""
 
+import functools
 import re
 from dataclasses import replace
 
-from ako import evidence, files, hostshell, machine, process, words, workers
+from ako import evidence, files, hostshell, machine, pool, process, words, workers
 from ako.errors import SetupError
 from ako.history import History
 from ako.records.bench import Bench
-from ako.records.common import Problem, Progress
+from ako.records.common import Evidence, Problem, Progress
 from ako.records.job import TIMEOUT
-from ako.records.model import Gate
+from ako.records.model import Gate, ModelResult
 from ako.records.stages import GATES, Port, Validation
 from ako.repo import Repo
 from ako.stages import bench as bench_stage
@@ -121,8 +122,47 @@ def _problem(task: Task, gates: list[Gate], repo: Repo | None, record: Port | No
     return None
 
 
+def _is_kept(task: Task, bench: Bench) -> bool:
+    stored = History(task.path).record(bench.run, Bench)
+    return stored is not None and stored.evidence == bench.evidence
+
+
+def _gated(
+    task: Task,
+    progress: Progress,
+    ported: files.Tree,
+    without: files.Tree,
+    accepted: list[str],
+    full: bool,
+    timeout: float,
+) -> tuple[list[Gate], Evidence, Bench | None, ModelResult | None]:
+    """The gates up to the first that fails."""
+    known = evidence.gather(task, ported)
+    gates, bench, result = [_imports(task, ported, progress, timeout)], None, None
+    if gates[0].status != "failed":
+        if bench := evidence.fresh_bench(task, known, full):
+            progress.say(f"Run {bench.run} checked and timed exactly these files.")
+        else:
+            bench = bench_stage.kept(task, ported, "full" if full else "cases", progress, timeout)
+        known = bench.evidence
+        gates += [
+            _correctness(bench),
+            _benchmark(bench, accepted),
+            _tests(task, ported, full, progress),
+        ]
+    if bench and not any(gate.status == "failed" for gate in gates):
+        gate, result = model.gate(task, without, ported, bench, progress)
+        gates.append(gate)
+    return gates, known, bench, result
+
+
 def run(
-    task: Task, progress: Progress, full: bool = False, timeout: float = TIMEOUT, reuse: bool = False
+    task: Task,
+    progress: Progress,
+    full: bool = False,
+    timeout: float = TIMEOUT,
+    reuse: bool = False,
+    site: pool.Site = pool.HERE,
 ) -> Validation:
     repositories, ported, full = upstream.check(task, progress), subject(task), wants_full(full)
     repo = repositories.host[0] if repositories.host else None
@@ -139,22 +179,11 @@ def run(
     if last and last.full >= full and not any(gate.status == "failed" for gate in last.gates):
         progress.say("Nothing has changed since the last validation.")
         return replace(last, error=_problem(task, last.gates, repo, record))
-    known, state = evidence.gather(task, ported), host_state(task)
-    gates, bench, result = [_imports(task, ported, progress, timeout)], None, None
-    if gates[0].status != "failed":
-        if bench := evidence.fresh_bench(task, known, full):
-            progress.say(f"Run {bench.run} checked and timed exactly these files.")
-        else:
-            bench = bench_stage.kept(task, ported, "full" if full else "cases", progress, timeout)
-        known = bench.evidence
-        gates += [
-            _correctness(bench),
-            _benchmark(bench, record.accepted if record else []),
-            _tests(task, ported, full, progress),
-        ]
-    if bench and not any(gate.status == "failed" for gate in gates):
-        gate, result = model.gate(task, _without(task, ported, solution), ported, bench, progress)
-        gates.append(gate)
+    state, accepted, without = host_state(task), record.accepted if record else [], _without(task, ported, solution)
+    work = functools.partial(_gated, ported=ported, without=without, accepted=accepted, full=full, timeout=timeout)
+    gates, known, bench, result = site.run(work, task, progress)
+    if bench and not _is_kept(task, bench):  # it was kept in a copy of the task
+        bench = bench_stage.keep(task, bench, progress)
     gates += [Gate(name, "skipped", "an earlier gate failed") for name in GATES[len(gates) :]]
     error = _problem(task, gates, repo, record)
     validation = Validation(gates, full, known, state, bench, result, "" if error else task.command("report"), error)

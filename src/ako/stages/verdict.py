@@ -1,10 +1,12 @@
 """Judging a solution: from the workers' answers to a verdict. bench, port and validate all come here."""
 
 import time
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from ako import csource, edits, evidence, files, machine, stats, workers
 from ako.history import History
@@ -29,10 +31,12 @@ def judge(
     best: files.Tree | None = None,
     replay: Failure | None = None,
     with_peers: bool = False,
+    settings: Mapping[str, Any] | None = None,
 ) -> Bench:
+    """`settings` are further fields of the job."""
     started, baseline = time.monotonic(), task.baseline()
     sides = {"baseline": baseline, "solution": solution} | ({"best": best} if best else {})
-    job = workers.job(task, "bench", sides, depth=depth)
+    job = workers.job(task, "bench", sides, depth=depth, **(settings or {}))
     if replay and replay.probe:
         job = replace(job, probes=[replay.probe], seed=replay.probe.seed)
     with ThreadPoolExecutor(1) as pool:  # asking the driver about the GPU takes a tenth of a second
@@ -80,7 +84,8 @@ def judge(
         return replace(bench, verdict="wrong", error=Problem(f"The solution is wrong: {failure.message}."))
     if not any(outcome.probe.origin == "case" or replay for outcome in passed):
         reason = answer.unchecked or next((outcome.reason for outcome in outcomes), "nothing ran")
-        return replace(bench, verdict="unchecked", error=Problem(f"No case could be checked: {reason}.", _hint(answer)))
+        hint = f"{'Run this on a GPU, or add' if answer.device == 'cpu' else 'Add'} a case that can run here."
+        return replace(bench, verdict="unchecked", error=Problem(f"No case could be checked: {reason}.", hint))
     if reach.edited and not reach.any_ran and not replay:
         problem = Problem(f"No case ran any of the edit ({', '.join(reach.unreached)}).", _hint(answer))
         return replace(bench, verdict="unchecked", error=problem)

@@ -24,7 +24,7 @@ NAME = re.compile(r"(?!.*(\.\.|\.lock$|\.$))\w[\w.-]*")
 NAME_HINT = "It becomes part of a branch name: use letters, digits, `_`, `-` and `.`."
 _REQUIRED = ("name", "entry", "inputs", "cases")
 _OPTIONAL = (
-    *("reference", "flops", "grid", "vary", "mutates", "fixed", "grad", "tolerance"),
+    *("reference", "flops", "grid", "vary", "mutates", "fixed", "views", "grad", "tolerance"),
     *("upstream", "host", "validate", "tune", "peers", "usage"),
 )
 
@@ -87,6 +87,7 @@ def _kernel(top: dict[str, Value], folder: Path, host: Host | None) -> Kernel:
         mutates=_texts(top, "mutates"),
         fixed=_texts(top, "fixed"),
         grad=top["grad"].flag() if "grad" in top else True,
+        views=top["views"].flag() if "views" in top else True,
         exact=exact,
         tolerance=_tolerance(top["tolerance"], _texts(top, "mutates")) if "tolerance" in top and not exact else {},
     )

@@ -3,7 +3,7 @@
 from rich.console import Console
 
 from ako import words
-from ako.records.bench import Bench, CaseResult, Failure, Remark
+from ako.records.bench import Bench, CaseResult, Evaluation, Failure, Remark
 from ako.records.cases import label
 from ako.ui.tables import STYLES, indented, table
 
@@ -115,3 +115,17 @@ def show(console: Console, bench: Bench) -> None:
         console.print(f"Predicted for the model: {words.prediction(bench.prediction)}.")
     if bench.iteration:
         console.print(_iteration(bench))
+
+
+def evaluation(console: Console, result: Evaluation, verbose: bool) -> None:
+    """The five lines that scripts read, and then what a person needs."""
+    console.print(f"COMPILED: {result.compiled}\nCORRECT: {result.correct}")
+    for title, value in (("RUNTIME", result.runtime_ms), ("REF_RUNTIME", result.ref_runtime_ms)):
+        console.print(f"{title}: {value:.4f}" if value else f"{title}: -1")
+    console.print(f"SPEEDUP: {result.speedup:.4f}x" if result.speedup else "SPEEDUP: -1")
+    if result.bench and (verbose or result.bench.failure):
+        console.print()
+        show(console, result.bench)
+    elif result.bench:
+        for warning in result.bench.warnings:
+            console.print(f"Warning: {warning}", style="yellow")

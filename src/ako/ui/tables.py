@@ -14,6 +14,7 @@ STYLES = {
     "wrong": "bold red",
     "failed": "bold red",
     "refused": "bold red",
+    "broken": "bold red",
     "timeout": "red",
     "unclear": "yellow",
     "unchecked": "yellow",

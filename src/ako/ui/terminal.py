@@ -35,7 +35,7 @@ class Terminal:
 
     def __init__(self, command: str | None, as_json: bool) -> None:
         self.command, self.as_json = command, as_json
-        self.stdout_is_data = as_json
+        self.stdout_is_data, self.verbose = as_json, False
         self._said: list[str] = []
         self._warnings: list[str] = []
         self._lock = threading.RLock()
@@ -109,12 +109,19 @@ class Terminal:
         if not self.as_json:
             from ako.ui import views
 
-            views.show(_console(False), record, last)
+            views.show(_console(False), record, last, self.verbose)
 
     def finish(self, record: Any) -> int:
         """Print a command's result, and return its exit status."""
+        from ako.records.batch import Batch
+
         self.show(record, last=True)
         problem = getattr(record, "error", None)
+        if isinstance(record, Batch):
+            from ako.ui import batch
+
+            self._conclude(batch.as_data(record), problem)
+            return record.status
         self._conclude(to_data(record), problem)
         return 1 if problem else 0
 

@@ -6,7 +6,8 @@ from rich.console import Console
 
 from ako import files, words
 from ako.history import STALLS_BEFORE_PROFILE
-from ako.records.bench import Bench
+from ako.records.batch import Batch
+from ako.records.bench import Bench, Evaluation
 from ako.records.cases import label
 from ako.records.common import Entry
 from ako.records.loop import Loop
@@ -26,17 +27,23 @@ from ako.records.stages import (
     Written,
 )
 from ako.records.tuning import Tuning
-from ako.ui import bench, scan, tuning
+from ako.ui import batch, bench, scan, tuning
 from ako.ui.tables import indented, table
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _STOPS = {"iterations": "at the count", "budget": "at the time budget", "target": "at the target", "agent": "early"}
 
 
-def show(console: Console, record: object, last: bool) -> None:
+def show(console: Console, record: object, last: bool, verbose: bool = False) -> None:
+    if isinstance(record, Batch) and len(record.tasks) == 1:
+        record = record.tasks[0].result
     match record:
+        case Batch():
+            batch.show(console, record)
         case Bench():
             bench.show(console, record)
+        case Evaluation():
+            bench.evaluation(console, record, verbose)
         case Tuning():
             tuning.show(console, record)
         case Scan():

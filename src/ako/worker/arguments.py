@@ -74,6 +74,11 @@ def bits(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().view({1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()])
 
 
+def same_bytes(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """Piece by piece: torch.equal takes as much memory again."""
+    return all(map(torch.equal, first.split(1 << 30), second.split(1 << 30)))
+
+
 def extent(tensor: torch.Tensor) -> int:
     """The bytes that a tensor's elements take. A broadcast dimension counts once."""
     count = tensor.element_size()

@@ -31,7 +31,7 @@ class Channel:
             interpret = {key: value for key, value in os.environ.items() if key == "TRITON_INTERPRET"}
             os.environ.clear()
             os.environ.update({k: v for k, v in request["environment"].items() if k != "TRITON_INTERPRET"} | interpret)
-        os.chdir(self.job.task)
+        os.chdir(self.job.cwd or self.job.task)
 
     def send(self, event: str, **fields: Any) -> None:
         self._write({"event": event, **to_data(fields)})

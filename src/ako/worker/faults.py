@@ -29,6 +29,10 @@ class Finding(Exception):
         self.detail = detail
 
 
+class Declined(Finding):
+    """The harness says that there is no such input."""
+
+
 class Uncheckable(Exception):
     """This machine cannot run the input."""
 

@@ -23,7 +23,7 @@ from ako.worker.channel import Channel
 from ako.worker.checks import memory, threads
 from ako.worker.checks.tamper import Seal
 from ako.worker.coverage import Coverage
-from ako.worker.faults import Finding, NoRoom, Uncheckable, Wrong
+from ako.worker.faults import Declined, Finding, NoRoom, Uncheckable, Wrong
 from ako.worker.loading import ops
 from ako.worker.loading.sides import Side
 from ako.worker.native import builds
@@ -162,7 +162,8 @@ class Subject:
         except (Exception, SystemExit) as error:
             if not self.on_gpu and faults.needs_gpu(error):
                 raise Uncheckable(f"not checkable here, the harness needs a GPU: {faults.summary(error)}") from error
-            raise Finding(f"{self.kernel.inputs} raised {faults.summary(error)}", faults.detail(error)) from error
+            kind = Declined if isinstance(error, NotImplementedError) else Finding
+            raise kind(f"{self.kernel.inputs} raised {faults.summary(error)}", faults.detail(error)) from error
         arguments = Arguments.of(made, self.baseline)
         if probe.origin == "case":
             self._require_names(arguments, probe)

@@ -1,5 +1,6 @@
 """Putting each input to the solution in turn, until one fails."""
 
+import itertools
 import math
 import time
 import zlib
@@ -16,7 +17,7 @@ from ako.worker import launches
 from ako.worker.arguments import is_dense
 from ako.worker.checks import bias, plan, state, twists
 from ako.worker.checks.trial import Call, Trial
-from ako.worker.faults import ContextLost, Finding, NoRoom, TooCostly, Uncheckable, Wrong
+from ako.worker.faults import ContextLost, Declined, Finding, NoRoom, TooCostly, Uncheckable, Wrong
 from ako.worker.scout import Scout
 from ako.worker.subject import Subject
 
@@ -26,6 +27,7 @@ _SCOUT_SECONDS = {"quick": 5.0, "full": 30.0}
 _CASE_COST = {"cases": 500, "quick": 500, "full": 2000}
 _GRID_COST = 200
 _MOST_COST = 60_000
+_MOST_ON_A_CPU = 1 << 28  # the product of a case's sizes; its copies would fill the memory
 
 
 def own_probe(case: Case, origin: str = "case") -> Probe:
@@ -79,6 +81,8 @@ class Judge:
         grid = [own_probe(point, "grid") for point in self._kernel.grid] if depth == "full" else []
         scout = Scout(subject, lambda: self._foreseen(grid))
         yield from map(own_probe, self._kernel.cases)
+        for case, trial in itertools.product(self._kernel.cases, range(2, self._job.trials + 1)):
+            yield Probe(case, self._job.seed + 2 * trial, "generated", f"trial {trial}")
         with subject.turn(alone=False):
             planned = plan.Plan(subject, self._samples)
             generated = planned.generated()
@@ -130,7 +134,7 @@ class Judge:
                     hint = "List the arguments that the kernel writes under `mutates` in ako.yaml."
                 message = f"The task is broken. On {probe.name}, {finding}.\n{finding.detail}"
                 raise SetupError(message.strip(), hint) from finding
-            return Outcome(probe, "finding", str(finding))
+            return Outcome(probe, "declined" if isinstance(finding, Declined) else "finding", str(finding))
         shrunk = trial.probe.case if trial.probe.case != probe.case else None
         if probe.origin == "case":
             tensors = [*trial.arguments.tensors().values(), *filter(is_dense, trial.baseline.results.values())]
@@ -143,12 +147,13 @@ class Judge:
         )
 
     def _shrinking(self, probe: Probe) -> tuple[Trial, Call]:
-        """Check the probe, at smaller `vary` sizes if the interpreter would take too long."""
+        """Check the probe, at smaller `vary` sizes if the CPU would take too long."""
         vary, case = self._kernel.vary, probe.case
         own = probe.origin != "generated" and not self._job.probes
         limit = (_CASE_COST[self._job.depth] if probe.origin == "case" else _GRID_COST) if own else _MOST_COST
-        if own and self._interprets:
-            case = plan.shrink(case, vary, math.prod(filter(is_size, case.values())) / (1 << 22) or 1.0, least=32)
+        size = math.prod(filter(is_size, case.values()))
+        if own and (self._interprets or (size > _MOST_ON_A_CPU and not self._subject.on_gpu)):
+            case = plan.shrink(case, vary, size / (1 << 22) or 1.0, least=32)
         while True:
             try:
                 return self._check(replace(probe, case=case), limit)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ako.worker.arguments import Arguments, address, belongs, over, storage_bytes
+from ako.worker.arguments import Arguments, address, belongs, over, same_bytes, storage_bytes
 from ako.worker.faults import Interruption, Wrong
 from ako.worker.launches import replaced
 from ako.worker.loading.sides import Side
@@ -140,7 +140,7 @@ class Memory:
                 over(expected.untyped_storage(), before[name].detach()).copy_(
                     over(block.storage, before[name].detach())
                 )
-            if not torch.equal(block.inside, expected):
+            if not same_bytes(block.inside, expected):
                 if len(written) == len(sharing):
                     raise Wrong("guard band", f"it wrote between or beside the elements of {block.name}")
                 changed = " or ".join(name for name in sharing if name not in written)

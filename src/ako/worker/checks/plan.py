@@ -124,7 +124,7 @@ class Plan:
             yield from (self._probe(case, twists.OTHER_SCALAR, name) for name in twists.with_scalars(arguments, fixed))
 
     def _views(self, case: Case, arguments: Arguments, thorough: bool) -> Iterator[Probe]:
-        for twist in twists.VIEWS if thorough else ():
+        for twist in twists.VIEWS if thorough and self._kernel.views else ():
             names = twists.with_views(arguments, self._kernel.fixed, twist)
             yield from (self._probe(case, twist, name) for name in names[: 6 if self._full else 2])
 
@@ -181,7 +181,7 @@ class Plan:
         except (Finding, Uncheckable):
             return []
         probes = [*self._twisted(case, arguments, True, False), self._probe(case, "new values at the same address")]
-        for twist in twists.VIEWS:
+        for twist in twists.VIEWS if self._kernel.views else ():
             probes += [
                 self._probe(case, twist, name) for name in twists.with_views(arguments, self._kernel.fixed, twist)[:1]
             ]

@@ -77,16 +77,20 @@ class GraphTimer:
     def __init__(self, trial: Trial, sides: list[Side]) -> None:
         """Raises NotCapturable if any side cannot be captured."""
         self._subject, self.kernels, self.overlapping = trial.subject, dict[str, list[str]](), False
-        self.sets, self._sources = Sets(trial, 2), list[torch.Tensor]()
+        moved = max(sum(traffic(trial)), 1)
+        self._is_large = moved > torch.cuda.mem_get_info()[1] / 32  # then no memory is left lying about
+        self.sets, self._sources = Sets(trial, 1 if self._is_large else 2), list[torch.Tensor]()
         self._copier: Copier = torch.clone
         if astray := next((side for side in sides if side.builds.default_stream), None):
             self._refuse(astray)
         pilots = [self.pilot(side) for side in sides]
-        moved = max(sum(traffic(trial)), 1)
         held = moved + sum(map(len, trial.arguments.storages().values()))
         wanted = max(3 * card.cache_bytes() / moved, _SHORTEST_REPLAY_US / min(pilots))
         count = min(wanted, _MOST_SETS, _LONGEST_REPLAY_US / max(pilots), torch.cuda.mem_get_info()[0] / 4 / held)
-        self.sets = Sets(trial, max(1, math.ceil(count)))
+        if self._is_large:
+            self._subject.release(everything=True)
+        if count > 1 or not self._is_large:
+            self.sets = Sets(trial, max(1, math.ceil(count)))
         self._evicts = self.sets.count * moved < 3 * card.cache_bytes()
         for side in (side for side in sides if side.builds.has_cuda):
             try:  # what it sends to the default stream runs at once, and is missing from the graph
@@ -111,6 +115,8 @@ class GraphTimer:
             with torch.cuda.stream(_stream()):
                 given[0].give(side.entry)
             torch.cuda.synchronize()
+            if self._is_large:  # a capture cannot take back what the allocator keeps for other streams
+                self._subject.release(everything=True)
             refusal = None
             try:
                 graph, _ = _capture(lambda: [arguments.give(side.entry) for arguments in given], pool, keep=True)
@@ -118,7 +124,7 @@ class GraphTimer:
                 refusal = error
             else:
                 names = driver.kernels(graph)
-                self.kernels[side.name] = names[: (len(names) + 1) // 2]
+                self.kernels[side.name] = names[: math.ceil(len(names) / len(given))]
                 self.overlapping |= side is self._subject.solution and driver.overlaps(graph)
                 graph.replay()
                 return card.timed(graph.replay)() / len(given)
@@ -133,6 +139,8 @@ class GraphTimer:
         with self._subject.running(side):
             # This loads the kernels. Without it, their speed can also depend on what was last launched outside a graph.
             given[0].give(side.entry)
+            if self._is_large:
+                torch.cuda.empty_cache()
             graph, returned = _capture(lambda: [arguments.give(side.entry) for arguments in given], pool, separated)
             if separated:
                 driver.separate(graph)

@@ -45,7 +45,7 @@ def blamed(trial: Trial) -> Iterator[None]:
 
 
 def timer_for(trial: Trial, sides: list[Side]) -> Timer:
-    if not trial.subject.on_gpu:
+    if not trial.subject.on_gpu or trial.subject.job.wall_clock:
         return eager.WallTimer(trial, sides)
     try:
         return GraphTimer(trial, sides)

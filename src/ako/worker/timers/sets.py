@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ako.worker.arguments import Arguments, address, belongs, bits, extent, is_dense, storage_bytes
+from ako.worker.arguments import Arguments, address, belongs, bits, extent, is_dense, same_bytes, storage_bytes
 from ako.worker.checks.standard import Results, require_same_form, same_bits
 from ako.worker.checks.trial import Trial
 from ako.worker.faults import Wrong
@@ -95,7 +95,7 @@ class Sets:
                     gaps = (values.float() - values[0].float()).abs().masked_fill_(stacked == stacked[0], 0)
                     self.trial.hold(results[int(gaps.nan_to_num_(torch.inf).amax(1).argmax())])
             for key, data in self._sources.items():
-                if key not in self._written and not torch.equal(self._arenas[key][-1, : len(data)], data):
+                if key not in self._written and not same_bytes(self._arenas[key][-1, : len(data)], data):
                     raise Wrong("arguments", "it changed an argument that `mutates` does not list")
         except Wrong as wrong:
             wrong.failure = replace(wrong.failure, check="timed calls", message=f"while timed, {wrong.failure.message}")

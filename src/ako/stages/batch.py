@@ -1,0 +1,76 @@
+"""One stage on several tasks. A task that fails, or is broken, stops no other."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from ako import files, pool, stats, urls, words
+from ako.errors import SetupError, explained
+from ako.pool import errand
+from ako.records.batch import Batch, Group, Item, Result, Transcript
+from ako.records.common import Problem, Progress
+from ako.task import Task, load
+from ako.task.load import home
+
+Stage = Callable[[Task, Progress, pool.Site], Result]
+_NAMED = 5
+
+
+def _item(folder: Path, stage: Stage, site: pool.Site, transcript: Transcript) -> Item:
+    started, result = time.monotonic(), None
+    try:
+        result = stage(load(folder), transcript, site)
+        problem, status = result.error, int(bool(result.error))
+    except Exception as raised:
+        error = explained(raised)
+        problem, status = Problem(urls.redact(error.message), urls.redact(error.hint)), error.status
+    place = site.places.get(folder) or (errand.place() if result else None)
+    said, warned = ([urls.redact(text) for text in texts] for texts in (transcript.said, transcript.warned))
+    return Item(files.shown(folder), status, round(time.monotonic() - started, 3), place, said, warned, result, problem)
+
+
+def _each(folders: list[Path], stage: Stage, site: pool.Site, progress: Progress) -> list[Item]:
+    pending, done = iter(folders), dict[Path, Item]()
+
+    def tell(text: str = "") -> None:
+        progress.step(f"{len(done)} of {words.count(len(folders), 'task')} done{text}")
+
+    def work() -> None:
+        for folder in pending:
+            tell()
+            transcript = Transcript(on_step=lambda step, name=folder.name: tell(f"; {name}: {step}"))  # type: ignore[misc]
+            done[folder] = _item(folder, stage, site, transcript)
+        tell()
+
+    if site.width == 1:
+        work()
+    else:  # daemons, so that an interrupt waits for no measurement
+        threads = [threading.Thread(target=work, daemon=True) for _ in folders[: site.width]]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    return [done[folder] for folder in folders]
+
+
+def _groups(items: list[Item]) -> list[Group]:
+    speedups: dict[str | None, list[float]] = {}
+    for item in items:
+        if item.place and not item.error and (speedup := words.speedup(item.result)):
+            speedups.setdefault(item.place.gpu, []).append(speedup)
+    return [Group(gpu, len(found), stats.geometric_mean(found)) for gpu, found in speedups.items()]
+
+
+def run(given: Sequence[Path], stage: Stage, progress: Progress, gpus: str | None, ray: str | None) -> Batch:
+    folders = list(dict.fromkeys(map(home, given)))
+    if not any(folder.is_dir() for folder in folders):
+        raise SetupError(f"There is no folder {files.shown(folders[0])}.", "Name each task's folder.")
+    progress.step("Starting Ray" if ray else "Starting")
+    with pool.opened(gpus, ray, progress) as site:
+        items = _each(folders, stage, site, progress)
+    failed, error = [item.task for item in items if item.status], items[0].error
+    if failed and len(items) > 1:
+        named = ", ".join(failed[:_NAMED]) + (f" and {len(failed) - _NAMED} more" if failed[_NAMED:] else "")
+        error = Problem(f"{len(failed)} of {len(items)} tasks failed: {named}.", "Run one alone to see all about it.")
+    return Batch(items, _groups(items), max(item.status for item in items), error)

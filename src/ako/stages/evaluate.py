@@ -1,0 +1,52 @@
+"""One verdict on a KernelBench solution, without a task of the user's: what AKO4ALL's bench.py is asked for."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from ako import bundle, files
+from ako.errors import SetupError
+from ako.problems import kernelbench
+from ako.records.bench import Evaluation
+from ako.records.common import Problem, Progress
+from ako.records.job import TIMEOUT
+from ako.stages import verdict
+from ako.task import load
+
+
+def run(
+    reference: Path,
+    solution: Path,
+    progress: Progress,
+    dtype: str = "float32",
+    trials: int = 0,
+    wall_clock: bool = False,
+    timeout: float = TIMEOUT,
+) -> Evaluation:
+    """A problem that is broken fails like a solution that is, as it does in bench.py."""
+    with tempfile.TemporaryDirectory(prefix="ako-eval-") as folder:
+        try:
+            draft = kernelbench.read(reference, solution, dtype, vary=False)
+            files.write_tree(Path(folder), draft.tree(draft.name))
+            task = load(Path(folder))
+            settings = {"trials": trials, "wall_clock": wall_clock, "cwd": str(Path.cwd())}
+            bench = verdict.judge(task, task.solution(), "quick", progress, timeout, settings=settings)
+        except SetupError as error:
+            return Evaluation(False, False, error=Problem(error.message.replace(f"{folder}/", ""), error.hint))
+    case, failure = bench.cases[0], bench.failure
+    correct = not failure and bool(case.correct)
+    if correct and bench.error:  # code that never runs does not make the rest wrong
+        bench = replace(bench, warnings=[*bench.warnings, bench.error.message], error=None)
+    times = [us / 1e3 if us else None for us in (case.solution_us, case.baseline_us)]
+    compiled = failure.check not in ("import", "compile") if failure else correct
+    bench = replace(bench, notes=[note for note in bench.notes if "output.log" not in note])
+    return Evaluation(compiled, correct, times[0], times[1], case.speedup, bench.verdict, bench, bench.error)
+
+
+def self_test(progress: Progress, timeout: float = TIMEOUT) -> Evaluation:
+    """A bundled problem: its right solution must pass, and its wrong one fail."""
+    folder = bundle.ROOT / "import" / "self_test"
+    right, wrong = (run(folder / "problem.py", folder / n, progress, timeout=timeout) for n in ("right.py", "wrong.py"))
+    if wrong.verdict != "wrong" and not right.error:
+        return replace(wrong, error=Problem("The self-test's wrong solution was not rejected.", "Please report this."))
+    return right

@@ -1,0 +1,64 @@
+"""The summary of several tasks, for a person and for a program."""
+
+from typing import Any
+
+from rich.console import Console
+
+from ako import words
+from ako.records.batch import Batch, Item
+from ako.records.bench import Bench
+from ako.records.codec import to_data
+from ako.records.tuning import Tuning
+from ako.ui.tables import indented, table
+
+
+def outcome(item: Item) -> str:
+    if isinstance(item.result, Bench):
+        return item.result.verdict
+    if item.error or not item.result:
+        return {1: "failed" if item.result else "refused", 2: "broken"}.get(item.status, "a bug")
+    if isinstance(item.result, Tuning):
+        return "tuned" if item.result.files else "unchanged"
+    skipped = [gate.name for gate in item.result.gates if gate.status == "skipped"]
+    return f"passed; skipped {', '.join(skipped)}" if skipped else "passed"
+
+
+def _warnings(item: Item) -> list[str]:
+    return [*item.warnings, *getattr(item.result, "warnings", [])]
+
+
+def show(console: Console, batch: Batch) -> None:
+    nodes = {item.place.node for item in batch.tasks if item.place}
+    rows = [
+        (
+            item.task,
+            outcome(item),
+            words.ratio(words.speedup(item.result)),
+            item.place.gpu or "" if item.place else "",
+            item.place.node if item.place and len(nodes) > 1 else "",
+            f"{item.seconds:.0f} s",
+        )
+        for item in batch.tasks
+    ]
+    table(console, ("task", "result", "speedup", "GPU", "node", "took"), rows, ("speedup", "took"), ("took", "node"))
+    for item in (item for item in batch.tasks if item.error or _warnings(item)):
+        console.print(f"{item.task}:")
+        indented(console, "\n".join(f"Warning: {text}" for text in _warnings(item)), "yellow")
+        indented(console, f"{item.error.message}\n{item.error.hint}" if item.error else "")
+    for group in batch.by_gpu:
+        where = f"On {group.gpu}" if group.gpu else "Without a GPU"
+        console.print(
+            f"{where}: geometric mean {words.ratio(group.geometric_mean)} over {words.count(group.tasks, 'task')}."
+        )
+
+
+def as_data(batch: Batch) -> dict[str, Any]:
+    """Each task has the keys of its own command. With one task, so has the whole."""
+    tasks = []
+    for item in batch.tasks:
+        own = {key: value for key, value in to_data(item).items() if key not in ("result", "error", "seconds")}
+        data = {"ok": not item.error, **(to_data(item.result) or {}), **own, "warnings": _warnings(item)}
+        data.pop("error", None)
+        tasks.append({"seconds": item.seconds, **data, **({"error": to_data(item.error)} if item.error else {})})
+    alone = to_data(batch.tasks[0].result) or {} if len(tasks) == 1 else {}
+    return alone | {"tasks": tasks, "by_gpu": to_data(batch.by_gpu)}
