@@ -114,3 +114,10 @@ def test_one_more_rounding_passes_where_large_terms_cancel(dtype):
     settings = {"reference": "harness.py:double", "cases": [{"rows": 64, "dtype": dtype}]}
     task = plain_task("t", body(""), body(".to(a.dtype).float()"), harness + body(""), **settings)
     assert ako("bench", task, "--full", "--json").json["generated_passed"] > 30
+
+
+@pytest.mark.parametrize("said", ["CUBLAS_STATUS_ALLOC_FAILED", "CUDA error: out of memory"])
+def test_a_library_that_finds_the_gpu_full_makes_no_solution_wrong(said):
+    task = plain_task("t", solution=f"def double(x):\n    raise RuntimeError({said!r})\n")
+    result = ako("bench", task, "--json", status=1).json
+    assert result["verdict"] == "unchecked" and "ran out of GPU memory" in result["error"]["message"]

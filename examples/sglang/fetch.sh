@@ -16,8 +16,9 @@ python3 -m zipfile -e "$2" "$dir/sglang/python"
 cd "$dir/sglang"
 rm -r python/*.dist-info
 
-# Importing these three packages pulls in the whole serving stack, which the kernels do not need.
+# Importing these four modules pulls in the whole serving stack, which the kernels do not need.
 echo '"""A stand-in."""' | tee python/sglang/__init__.py > python/sglang/multimodal_gen/__init__.py
+printf '"""A stand-in."""\n\n\ndef is_in_ci():\n    return False\n' > python/sglang/utils.py
 cat > python/sglang/multimodal_gen/runtime/platforms/__init__.py <<'PYTHON'
 """A stand-in that answers is_cuda(), is_cpu() and their siblings."""
 

@@ -9,6 +9,7 @@ from ako.worker.native.diagnostics import CompilerError
 
 _LIBRARY = re.compile(r"/(torch|triton|numpy|importlib)/(?!.*\.ako/)|<frozen ")
 _WORKER = str(Path(__file__).parent)
+_NO_MEMORY = re.compile(r"CU(?:BLAS|DNN)_STATUS_\w*ALLOC\w*_FAILED|(?:CUDA error|\[CUDA\]): out of memory")
 _NEEDS_GPU = re.compile(r"cuda|nvidia|\bgpu\b|active drivers?|in interpreter mode|not checkable", re.I)
 
 
@@ -88,6 +89,11 @@ def detail(error: BaseException) -> str:
     if isinstance(error, CompilerError):
         return error.excerpt
     return "\n".join([*lines, *(excerpts[-1].splitlines()[-6:] if excerpts else [])])
+
+
+def lacks_memory(error: BaseException) -> bool:
+    """Whether the GPU was full. Only torch's own allocator says so by the exception's type."""
+    return any(type(c).__name__ == "OutOfMemoryError" or _NO_MEMORY.search(str(c)) for c in causes(error))
 
 
 def needs_gpu(error: BaseException) -> bool:

@@ -129,9 +129,9 @@ class Subject:
                 yield
         except (Wrong, faults.Interruption, Uncheckable):
             raise
-        except torch.OutOfMemoryError as error:
-            raise NoRoom(f"the {side.name} ran out of GPU memory") from error
         except BaseException as error:
+            if faults.lacks_memory(error):
+                raise NoRoom(f"the {side.name} ran out of GPU memory") from error
             if not self.on_gpu and faults.needs_gpu(error):
                 raise Uncheckable(
                     f"not checkable here, the {side.name} needs a GPU: {faults.summary(error)}"
@@ -157,9 +157,9 @@ class Subject:
         try:
             with self.baseline.active(), memory.Memory(memory.NAN).allocating():
                 made = self._make_inputs(self.device, **parameters(probe.case))
-        except torch.OutOfMemoryError as error:
-            raise NoRoom("its inputs do not fit the GPU's memory") from error
         except (Exception, SystemExit) as error:
+            if faults.lacks_memory(error):
+                raise NoRoom("its inputs do not fit the GPU's memory") from error
             if not self.on_gpu and faults.needs_gpu(error):
                 raise Uncheckable(f"not checkable here, the harness needs a GPU: {faults.summary(error)}") from error
             kind = Declined if isinstance(error, NotImplementedError) else Finding
