@@ -53,6 +53,15 @@ def test_a_call_that_cannot_be_captured_is_timed_another_way():
     assert any("cannot be captured" in note for note in result["notes"])
 
 
+def test_cupti_and_a_graph_agree_on_a_kernel_that_is_not_short():
+    harness = "import torch\n\ndef make_inputs(device, rows):\n    return (torch.randn(rows, 8, device=device),)\n"
+    plain, times = "def double(x):\n    return x * 2\n", {}
+    for name, solution in (("graph", plain), ("cupti", plain.replace("return", "x[0, 0].item()\n    return"))):
+        case = ako("bench", plain_task(name, plain, solution, harness, cases=[{"rows": 1 << 23}]), "--json").json
+        times[case["cases"][0]["method"]] = case["cases"][0]["baseline_us"]
+    assert times["cupti"] == pytest.approx(times["graph"], rel=0.2)
+
+
 def test_only_the_sanitizer_sees_a_stray_read():
     task = from_corpus("rmsnorm loads without a mask")
     configure(task, vary=None)

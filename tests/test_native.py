@@ -64,7 +64,10 @@ def test_an_edited_header_of_the_host_is_what_runs_from_bench_to_the_model(jit_h
     failure = ako("bench", "t", "--json", status=1).json["failure"]
     assert failure["check"] == "compile" and "table[] = {2, few}" in failure["detail"]
     assert failure["message"].startswith("it does not compile: solution/settings.h:2: ") and "few" in failure["message"]
-    edit("t/solution/settings.h", "few", "1")
+    edit("t/solution/settings.h", "few}", "1};\n  throw std::runtime_error(__FILE__)")
+    message = ako("bench", "t", "--json", status=1).json["failure"]["message"]
+    assert "RuntimeError: lib/include/lib/settings.h (ops.py, line " in message
+    edit("t/solution/settings.h", ";\n  throw std::runtime_error(__FILE__)", "")
     assert git(jit_host, "status", "--porcelain", "--ignored") == ""
 
     assert ako("port", "t", "--json").json["verdict"] == "faster"

@@ -7,7 +7,8 @@ from pathlib import Path
 from ako.records.bench import Failure
 from ako.worker.native.diagnostics import CompilerError
 
-_LIBRARY = re.compile(r"/(torch|triton|numpy|importlib)/(?!.*\.ako/)|<frozen ")
+_LIBRARY = re.compile(r"/(torch|triton|numpy|importlib|tvm_ffi)/(?!.*\.ako/)|<frozen ")
+_BUILD_COPY = re.compile(r"\S*/[0-9a-f]{16}/copy/\d+/")  # C++ names its file by where it was built
 _WORKER = str(Path(__file__).parent)
 _NO_MEMORY = re.compile(r"CU(?:BLAS|DNN)_STATUS_\w*ALLOC\w*_FAILED|(?:CUDA error|\[CUDA\]): out of memory")
 _NEEDS_GPU = re.compile(r"cuda|nvidia|\bgpu\b|active drivers?|in interpreter mode|not checkable", re.I)
@@ -79,7 +80,7 @@ def summary(error: BaseException) -> str:
         place = f" ({Path(first.filename or '').name}, line {first.lineno})"
     elif frames := _frames(error):
         place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})"
-    return f"{type(first).__name__}{': ' if said else ''}{str(said).strip()[:400]}{place}"
+    return f"{type(first).__name__}{': ' if said else ''}{_BUILD_COPY.sub('', str(said).strip())[:400]}{place}"
 
 
 def detail(error: BaseException) -> str:

@@ -86,9 +86,10 @@ def _time(trial: Trial, sides: list[Side], cases: int) -> Comparison:
     if trial.subject.on_gpu:
         card.warm_up()
     together = _rounds(timer, [side for side in sides if side not in apart], cases)
-    return replace(
-        together, peers=together.peers + (_rounds(eager.CuptiTimer(trial), apart, cases).peers if apart else [])
-    )
+    if not apart:
+        return together
+    timer = eager.CuptiTimer(trial, [trial.subject.solution, *apart])
+    return replace(together, peers=together.peers + _rounds(timer, apart, cases).peers)
 
 
 def _compare(subject: Subject, probe: Probe, sides: dict[str, Side]) -> Comparison:

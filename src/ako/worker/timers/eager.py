@@ -6,6 +6,7 @@ from statistics import median
 from typing import Any, Literal
 
 import torch
+from torch.autograd.profiler import profile
 
 from ako.worker.checks.trial import Trial
 from ako.worker.loading.sides import Side
@@ -14,6 +15,7 @@ from ako.worker.timers.sets import Sets, traffic
 
 _now = time.perf_counter
 _SHORTEST_SECONDS = 1e-3
+_LONGEST_SECONDS = 0.02
 _MOST_SETS = 32
 
 
@@ -52,9 +54,13 @@ class CuptiTimer:
 
     method: Literal["cupti"] = "cupti"
 
-    def __init__(self, trial: Trial) -> None:
+    def __init__(self, trial: Trial, sides: list[Side]) -> None:
         self.kernels: dict[str, list[str]] = {}
-        self.sets = Sets(trial, min(_MOST_SETS, math.ceil(3 * card.cache_bytes() / max(sum(traffic(trial)), 1))))
+        self.sets = Sets(trial, 1)
+        slowest = max(min(wall_us(self.sets, side, 1)[1] for _ in range(2)) for side in sides)
+        wanted = 3 * card.cache_bytes() / max(sum(traffic(trial)), 1)
+        if (count := math.ceil(min(wanted, _MOST_SETS, _LONGEST_SECONDS * 1e6 / slowest))) > 1:
+            self.sets = Sets(trial, count)
 
     def block(self, side: Side) -> float:
         sets, subject = self.sets, self.sets.trial.subject
@@ -63,12 +69,13 @@ class CuptiTimer:
             sets.restore()
             card.evict()
             torch.cuda.synchronize()
-            with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            with profile(use_cpu=False, use_device="cuda", use_kineto=True) as recorded:
                 returned = [arguments.give(side.entry) for arguments in given]
                 torch.cuda.synchronize()
-        events = [event for event in profile.events() or [] if event.device_type.name == "CUDA"]
-        events.sort(key=lambda event: event.time_range.start)
-        self.kernels[side.name] = [driver.short_name(event.name) for event in events[: len(events) // len(given)]]
+        # The raw records: torch takes seconds to make its own events of a few thousand launches.
+        events = [event for event in recorded.kineto_results.events() if event.device_type().name == "CUDA"]
+        events.sort(key=lambda event: event.start_ns())
+        self.kernels[side.name] = [driver.short_name(event.name()) for event in events[: len(events) // len(given)]]
         if sets.verifies(side):
             sets.verify(sets.results(side, returned))
-        return max(float(sum(event.time_range.elapsed_us() for event in events)) / len(given), 1e-3)
+        return max(float(sum(event.duration_ns() for event in events)) / 1e3 / len(given), 1e-3)

@@ -51,7 +51,7 @@ def timer_for(trial: Trial, sides: list[Side]) -> Timer:
         return GraphTimer(trial, sides)
     except NotCapturable as reason:
         trial.subject.channel.note(f"Both sides are timed by CUPTI's kernel records, because {reason}.")
-        return eager.CuptiTimer(trial)
+        return eager.CuptiTimer(trial, sides)
 
 
 def block(timer: Timer, side: Side) -> float:
