@@ -121,3 +121,21 @@ def test_a_library_that_finds_the_gpu_full_makes_no_solution_wrong(said):
     task = plain_task("t", solution=f"def double(x):\n    raise RuntimeError({said!r})\n")
     result = ako("bench", task, "--json", status=1).json
     assert result["verdict"] == "unchecked" and "ran out of GPU memory" in result["error"]["message"]
+
+
+def test_an_overrun_that_copies_one_guard_band_into_another_shows():
+    solution = (
+        "import ctypes, torch\n\ndef double(x):\n    x, out = x.contiguous(), torch.empty(x.shape)\n"
+        "    ctypes.memmove(out.data_ptr(), x.data_ptr(), x.nbytes + 4)\n    return out.mul_(2)\n"
+    )
+    failure = ako("bench", plain_task("t", solution=solution, views=False), "--json", status=1).json["failure"]
+    assert failure["check"] == "guard band" and "4 bytes past the end of the tensor allocated" in failure["message"]
+
+
+@pytest.mark.parametrize(
+    ("result", "status"), [("torch.dropout(x, 0.2, True)", 2), ("x + torch.randn_like(x) / 1e7", 0)]
+)
+def test_a_baseline_whose_random_numbers_matter_is_a_broken_task(result, status):
+    kernel = f"import torch\n\ndef double(x):\n    return {result}\n"
+    result = ako("bench", plain_task("t", kernel, kernel, cases=[{"rows": 64}]), status=status)
+    assert ("draws random numbers" in result.err) == bool(status)

@@ -83,7 +83,29 @@ def test_a_cpp_solution_is_built():
         TVM_FFI_DLL_EXPORT_TYPED_FUNC(go, go);
     """
     ako("init", "t", "--import", _trace_set(_solution({"k.cpp": code}, "k.cpp::go", language="cpp")))
-    assert all(case["correct"] for case in ako("bench", "t", "--json").json["cases"])
+    found = ako("bench", "t", "--json").json
+    assert all(case["correct"] for case in found["cases"]) and found["unreached"] == []
+
+
+@pytest.mark.parametrize(
+    ("returned", "status", "said"),
+    [
+        ("(x * factor).T.contiguous().T, x.sum().item()", 0, ""),
+        (
+            "x.double() * factor, x.sum()",
+            2,
+            "run returns scaled as torch.float64, and the definition has torch.float32",
+        ),
+        ("x * factor, x.sum(), x", 2, "run returns 3 outputs, and the definition has 2"),
+    ],
+)
+def test_outputs_are_what_the_definition_declares(returned, status, said):
+    outputs = {"scaled": MATRIX, "sums": {"shape": None, "dtype": "float32"}}
+    definition = DEFINITION | {"outputs": outputs, "reference": f"def run(x, factor):\n    return {returned}\n"}
+    solution = _solution({"k.py": PASSING.replace("sum(1)", "sum()")}, "k.py::go") | {"definition": "another"}
+    path = _folder(definition, solution=solution) / "solution_x.json"
+    assert "is for another" in ako("init", "t", "--import", path).out
+    assert said in ako("bench", "t", status=status).err
 
 
 def test_stored_and_custom_inputs_and_derived_axes():

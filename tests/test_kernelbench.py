@@ -63,6 +63,46 @@ def test_a_problem_becomes_a_task_and_its_parameters_count():
     assert ako("bench", "7_A_norm", "--json", status=1).json["verdict"] == "wrong"
 
 
+def _pair(problem, solution):
+    """Two models of one file, each given as its parameters and its result."""
+    model = "class {}(nn.Module):\n    def __init__(s):\n        super().__init__()\n        {}\n"
+    model += "    def forward(s, x):\n        return {}\n"
+    inputs = "def get_inputs():\n    return [torch.rand(4, 8)]\n\ndef get_init_inputs():\n    return []\n"
+    head = "import torch\nfrom torch import nn\nfrom torch.nn import Parameter as P\nfrom sizes import N\n"
+    text = head + model.format("Model", *problem) + model.format("ModelNew", *solution) + inputs
+    write(".", {"both.py": text, "sizes.py": "N = 8\n"})
+    return "eval", "--ref", "both.py", "--solution", "both.py"
+
+
+NORMED = "s.a = nn.LayerNorm(N); s.b = P(torch.zeros(N)); s.c = P(torch.ones(1))", "s.a(x) * 2 * s.c + s.b"
+
+
+@pytest.mark.parametrize(
+    ("parameters", "result", "status"),
+    [
+        (
+            "s.w, s.z, s.b, s.c = P(torch.ones(N)), P(torch.zeros(N)), P(torch.zeros(N)), P(torch.ones(1))",
+            "torch.layer_norm(x, [N], s.w, s.z) * 2 * s.c + s.b",
+            0,
+        ),
+        (
+            f"{NORMED[0]}; s.register_buffer('w', s.a.weight.detach() * 2)",
+            "torch.layer_norm(x, [N], s.w, s.a.bias * 2) * s.c + s.b",
+            0,
+        ),
+        (NORMED[0], "s.a(x) * 2 + s.b", 1),
+    ],
+    ids=["its own parameters", "a folded weight", "a scalar left out"],
+)
+def test_a_solution_in_the_problems_file_meets_the_same_noisy_parameters(parameters, result, status):
+    assert f"COMPILED: True\nCORRECT: {not status}" in ako(*_pair(NORMED, (parameters, result)), status=status).out
+
+
+def test_a_helper_with_a_name_that_the_task_needs_is_refused():
+    write("mine", {"harness.py": "", "fast.py": "import os, harness\n"})
+    assert "mine/fast.py needs mine/harness.py" in ako(*EVAL, status=1).err
+
+
 def test_zeros_are_no_softmax_though_every_value_is_within_the_tolerance():
     model = "import torch\n\nclass Model(torch.nn.Module):\n    def forward(self, x):\n        return {}\n"
     inputs = "def get_inputs():\n    return [torch.rand(2, 50000)]\n\ndef get_init_inputs():\n    return []\n"
@@ -83,7 +123,7 @@ def test_eval_takes_the_flags_and_prints_the_lines_of_bench_py():
     ("file", "old", "new", "compiled", "said"),
     [
         ("mine/fast.py", "x[picks]", "x[:5]", True, "outside the tolerance"),
-        ("mine/fast.py", "self.ln)", "self.ln", False, "SyntaxError"),
+        ("mine/fast.py", "self.ln)", "self.ln", False, "SyntaxError: '(' was never closed (mine/fast.py, line"),
         ("mine/fast.py", "ModelNew", "Mine", False, "no class Model or ModelNew"),
         ("7_A norm_.py", "def get_inputs", "def inputs", False, "it lacks get_inputs"),
     ],

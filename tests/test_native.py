@@ -129,6 +129,16 @@ def test_both_sides_may_register_one_operator_from_cpp():
     assert ako("bench", task, "--json", status=1).json["failure"]["check"] == "tolerance"
 
 
+@pytest.mark.parametrize(
+    ("folder", "said"), [("two words", "a space in its path"), ("t/ako.yaml", "cannot be written")]
+)
+def test_an_unfit_folder_for_builds_is_not_the_solutions_fault(monkeypatch, folder, said):
+    monkeypatch.setenv("AKO_BUILD_DIR", str(Path(folder).resolve()))
+    solution = "from tvm_ffi.cpp import load_inline\n\nload_inline('k', cpp_sources='int a;')\n"
+    result = ako("bench", plain_task("t", solution=solution), "--json", status=1).json
+    assert result["verdict"] == "unchecked" and said in result["error"]["message"]
+
+
 def test_cuda_without_a_gpu_is_unchecked():
     solution = "from torch.utils.cpp_extension import load_inline\n\nload_inline('k', '', '__global__ void k() {}')\n"
     result = ako("bench", plain_task("t", solution=solution), "--json", status=1).json

@@ -101,7 +101,7 @@ def _changed(old: list[_Statement], new: list[_Statement]) -> Iterator[_Statemen
                 yield after[max(start - 1, 0)]
 
 
-def _ran(statements: list[_Statement], trace: Trace, entry: str) -> set[_Statement]:
+def _ran(statements: list[_Statement], trace: Trace, called: set[str]) -> set[_Statement]:
     """The statements that had an effect on the run.
 
     A compiled function never runs as Python, so all of it counts, with all that it calls. A name that is bound on
@@ -115,7 +115,7 @@ def _ran(statements: list[_Statement], trace: Trace, entry: str) -> set[_Stateme
         ran |= {s for s in statements if s.scope.rpartition(".")[2] in whole and s.file in trace.imported}
         entered = {(s.file, s.scope) for s in ran}
         ran |= {s for s in statements if s.signature and (s.file, s.scope) in entered}
-        used = {entry, *(name for s in ran for name in s.uses)}
+        used = {*called, *(name for s in ran for name in s.uses)}
         ran |= {s for s in statements if not s.scope and s.binds & used and s.file in trace.imported}
         whole |= {name for s in ran if s.compiles or s.scope.rpartition(".")[2] in whole for name in s.uses}
         whole |= {s.scope for s in statements if s.signature and s.compiles and s.scope in used}
@@ -135,7 +135,8 @@ def _native(baseline: Tree, solution: Tree, trace: Trace) -> dict[str, bool]:
     }
 
 
-def reach(baseline: Tree, solution: Tree, trace: Trace, entry: str) -> Reach:
+def reach(baseline: Tree, solution: Tree, trace: Trace, entry: str, caller: bytes | None = None) -> Reach:
+    """`caller` is the file that holds the entry, if that is none of the solution's."""
     parsed = {name: _parse(name, source) for name, source in solution.items() if name.endswith(".py")}
     statements = [statement for file in parsed.values() for statement in file]
     changed = [
@@ -144,7 +145,7 @@ def reach(baseline: Tree, solution: Tree, trace: Trace, entry: str) -> Reach:
         if baseline.get(name) != solution[name]
         for statement in _changed(_parse(name, baseline.get(name)), new)
     ]
-    ran = _ran(statements, trace, entry)
+    ran = _ran(statements, trace, {entry}.union(*(s.uses for s in _parse("", caller))))
     mentioned = {name for statement in statements for name in statement.uses}
     # Import-time code that nothing here refers to may still matter elsewhere, so it counts neither way.
     judged = [s for s in changed if s.scope or s.binds & mentioned or s.file not in trace.imported or s in ran]

@@ -122,7 +122,7 @@ def read(given: Path, solution_file: Path | None, workload_file: Path | None) ->
     )
     tree = {"harness.py": harness.encode(), "definition.py": reference, f"input/{module}.py": reference, **found.data}
     tree |= {f"solution/{file}": data for file, data in (own or {f"{module}.py": reference}).items()}
-    return Draft(name, settings, tree, [_chosen(choices)], _warnings(found, sampling))
+    return Draft(name, settings, tree, [_chosen(choices)], _warnings(found, sampling) + _misfit(chosen, name))
 
 
 def _chosen(choices: list[Path]) -> str:
@@ -130,6 +130,11 @@ def _chosen(choices: list[Path]) -> str:
         return "There is no solution, so it starts as the reference."
     others = f", the first of {len(choices)}. To take another: --solution FILE" if choices[1:] else "."
     return f"The solution is {files.shown(choices[0])}{others}"
+
+
+def _misfit(chosen: Path | None, name: str) -> list[str]:
+    other = documents.document(chosen).get("definition", name).data if chosen and chosen.suffix != ".py" else name
+    return [f"The solution says that it is for {other}, and the definition is {name}."] * (other != name)
 
 
 def _warnings(found: workloads.Workloads, sampling: bool) -> list[str]:

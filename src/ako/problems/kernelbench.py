@@ -12,7 +12,8 @@ from ako.problems import arithmetic
 from ako.problems.draft import Draft, content
 
 _NEEDED = ("Model", "get_inputs", "get_init_inputs")
-_RESERVED = ("model.py", "problem.py", "harness.py")
+_RESERVED = ("model.py", "problem.py", "harness.py", "input", "solution")
+_IMPORT = re.compile(r"(?:^|[;:])[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w \t,.]+))", re.M)
 _BATCH = "batch_size"
 
 
@@ -41,12 +42,19 @@ def _sizes(module: ast.Module, table: symtable.SymbolTable) -> dict[str, int]:
     return {name: size for name, size in known.items() if isinstance(size, int) and name in free and counts[name] == 1}
 
 
-def _companions(solution: Path) -> files.Tree:
-    """The source files beside a solution that it imports or names, and those that they do."""
-    code, found, texts = (".py", *csource.SUFFIXES), dict[str, bytes](), [csource.text(content(solution))]
-    others = [path for path in solution.parent.iterdir() if path != solution and path.name not in _RESERVED]
+def _companions(file: Path, problem: Path) -> files.Tree:
+    """The source files beside a file that it imports or names, and those that they do."""
+    code, found, texts = (".py", *csource.SUFFIXES), dict[str, bytes](), [csource.text(content(file))]
+    others = [path for path in file.parent.iterdir() if path != file and path.name not in _RESERVED]
     for text in texts:
-        named = {*re.findall(r"(?:import|from)\s+(\w+)", text), *re.findall(r"""(?<=["'/<])[\w.+-]+(?=["'/>])""", text)}
+        imported = [name for line in _IMPORT.findall(text) for name in re.findall(r"\w+", "".join(line))]
+        for taken in (file.with_name(f"{name}.py") for name in imported if f"{name}.py" in _RESERVED):
+            if taken.is_file() and not (taken.name == "problem.py" and taken.samefile(problem)):
+                raise SetupError(
+                    f"{files.shown(file)} needs {files.shown(taken)}, and a file of the task has that name.",
+                    "Rename it, and its imports.",
+                )
+        named = {*imported, *re.findall(r"""(?<=["'/<])[\w.+-]+(?=["'/>])""", text)}
         for path in [path for path in others if {path.name, path.name.removesuffix(".py")} & named]:
             others.remove(path)
             inner = files.read_tree(path, code).items() if path.is_dir() else []
@@ -80,6 +88,8 @@ def read(path: Path, solution: Path | None, dtype: str = "float32", vary: bool =
         "grad": False,
         "tolerance": {"rtol": bound_by, "atol": bound_by},
     }
-    own = {"model.py": content(solution), **_companions(solution)} if solution else {"model.py": data}
-    tree = {"harness.py": bundle.tree("import")["model_harness.py"], "problem.py": data, "input/model.py": data}
-    return Draft(path.stem, settings, tree | {f"solution/{name}": source for name, source in own.items()})
+    own = {"model.py": content(solution), **_companions(solution, path)} if solution else {"model.py": data}
+    baseline = data + b"\n\nModelNew = Model  # the baseline is the problem's own model\n" * ("ModelNew" in bound)
+    tree = {"harness.py": bundle.tree("import")["model_harness.py"], "problem.py": data, "input/model.py": baseline}
+    tree |= {f"solution/{name}": source for name, source in own.items()}
+    return Draft(path.stem, settings, _companions(path, path) | tree)

@@ -36,6 +36,8 @@ def definition(path: Path) -> tuple[Path, Path | None]:
         raise SetupError(
             f"{files.shown(folder)} holds {len(found)} definitions.", f"Name one, such as {files.shown(found[0])}."
         )
+    if not found and not node and len(inner := list(folder.glob("*/definitions"))) == 1:
+        return definition(inner[0].parent)
     if not found:
         raise SetupError(
             f"{files.shown(folder)} holds no definition{f' called {wanted}' if wanted else ''}.",

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from ako import bundle, csource, files
+from ako.errors import SetupError
 from ako.problems import documents
 from ako.problems.documents import Node
 from ako.problems.draft import content
@@ -55,6 +56,11 @@ def read(path: Path, inputs: int, outputs: int) -> tuple[str, files.Tree]:
     """The name of the module that has `run`, and all the files."""
     if path.suffix == ".py":
         return "kernel", {"kernel.py": content(path)}
+    if path.name.endswith(csource.SUFFIXES):
+        raise SetupError(
+            f"{files.shown(path)} is C++, which does not say how it is built and called.",
+            "Give the solution's JSON file, or a Python file whose `run` builds and calls it.",
+        )
     node = documents.document(path)
     spec, tree = node.get("spec"), _sources(node, path.parent)
     file, _, function = spec.get("entry_point").of(str).rpartition("::")

@@ -1,5 +1,7 @@
 """One verdict on a KernelBench solution, without a task of the user's: what AKO4ALL's bench.py is asked for."""
 
+import re
+import shlex
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +15,16 @@ from ako.records.job import TIMEOUT
 from ako.stages import verdict
 from ako.task import load
 
+_SETTING = re.compile(r"ako\.yaml|`tolerance`|`mutates`")
+_OWN_TASK = "Mend the problem. For other settings, make a task of it: ako init --import {}"
+
+
+def _renamed(text: str, folder: str, source: Path) -> str:
+    """A message about the temporary task, in terms of the file that its model.py was."""
+    text = "\n".join(line for line in text.splitlines() if not line.startswith(f"{folder}/harness.py"))
+    text = text.replace(f"{folder}/", "").replace(", which `mutates` does not list", "")
+    return re.sub(r"(?<![\w/])(?:solution/|input/)?model\.py\b", lambda _: files.shown(source), text)
+
 
 def run(
     reference: Path,
@@ -24,15 +36,23 @@ def run(
     timeout: float = TIMEOUT,
 ) -> Evaluation:
     """A problem that is broken fails like a solution that is, as it does in bench.py."""
+    try:
+        draft = kernelbench.read(reference, solution, dtype, vary=False)
+    except SetupError as error:
+        return Evaluation(False, False, error=Problem(error.message, error.hint))
     with tempfile.TemporaryDirectory(prefix="ako-eval-") as folder:
         try:
-            draft = kernelbench.read(reference, solution, dtype, vary=False)
             files.write_tree(Path(folder), draft.tree(draft.name))
             task = load(Path(folder))
             settings = {"trials": trials, "wall_clock": wall_clock, "cwd": str(Path.cwd())}
             bench = verdict.judge(task, task.solution(), "quick", progress, timeout, settings=settings)
         except SetupError as error:
-            return Evaluation(False, False, error=Problem(error.message.replace(f"{folder}/", ""), error.hint))
+            hint = _OWN_TASK.format(shlex.quote(files.shown(reference))) if _SETTING.search(error.hint) else error.hint
+            return Evaluation(False, False, error=Problem(_renamed(error.message, folder, reference), hint))
+    if bench.failure and bench.error:
+        message, detail = (_renamed(text, folder, solution) for text in (bench.failure.message, bench.failure.detail))
+        problem = Problem(_renamed(bench.error.message, folder, solution))
+        bench = replace(bench, failure=replace(bench.failure, message=message, detail=detail), error=problem)
     case, failure = bench.cases[0], bench.failure
     correct = not failure and bool(case.correct)
     if correct and bench.error:  # code that never runs does not make the rest wrong
@@ -49,4 +69,6 @@ def self_test(progress: Progress, timeout: float = TIMEOUT) -> Evaluation:
     right, wrong = (run(folder / "problem.py", folder / n, progress, timeout=timeout) for n in ("right.py", "wrong.py"))
     if wrong.verdict != "wrong" and not right.error:
         return replace(wrong, error=Problem("The self-test's wrong solution was not rejected.", "Please report this."))
+    if not right.error:
+        progress.say("The self-test's wrong solution was rejected. The result is that of its right one.")
     return right

@@ -50,7 +50,9 @@ def judge(
     launched = [timing.kernels.get("solution") for timing in answer.timings.values()]
     if len(launched) == len(task.kernel.cases) and None not in launched:
         answer.trace.launched = {name for names in launched for name in names or ()}
-    reach = edits.reach(baseline, solution, answer.trace, task.kernel.entry.rpartition(":")[2])
+    file, _, entry = task.kernel.entry.rpartition(":")
+    caller = None if file in baseline | solution else files.read(task.path / file)
+    reach = edits.reach(baseline, solution, answer.trace, entry, caller)
     failure = answer.failure
     cases = [_case(index, case, answer) for index, case in enumerate(task.kernel.cases) if not job.probes]
     calls = dict(enumerate(task.usage.calls if task.usage else []))

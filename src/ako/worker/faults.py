@@ -35,6 +35,10 @@ class Declined(Finding):
     """The harness says that there is no such input."""
 
 
+class Random(Finding):
+    """The baseline's results depend on random numbers that it draws itself."""
+
+
 class Uncheckable(Exception):
     """This machine cannot run the input."""
 

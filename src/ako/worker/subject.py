@@ -26,7 +26,7 @@ from ako.worker.coverage import Coverage
 from ako.worker.faults import Declined, Finding, NoRoom, Uncheckable, Wrong
 from ako.worker.loading import ops
 from ako.worker.loading.sides import Side
-from ako.worker.native import builds
+from ako.worker.native import builds, cache
 from ako.worker.native.diagnostics import CompilerError
 
 _MOST_IDLE_BYTES = 4 << 30
@@ -52,6 +52,7 @@ class Subject:
         self.solution = self.sides.get("solution", self.baseline)
         self.coverage = Coverage(self.solution)
         self.seal = Seal()
+        self.draws = False  # whether the baseline uses torch's random numbers
         self.reference: Callable[..., Any] | None = None
         self.flops: Callable[..., Any] | None = None
         self._make_inputs: Callable[..., Any]
@@ -68,6 +69,8 @@ class Subject:
             raise Uncheckable("not checkable here, CUDA C++ needs a GPU")
         if not shutil.which("ninja"):
             raise Uncheckable("not checkable here, a C++ build needs ninja: pip install ninja")
+        if unfit := cache.unfit():
+            raise Uncheckable(f"not checkable here, {unfit}: set AKO_BUILD_DIR to another")
         for held, _ in self._turns:
             held.close()
         self.channel.send("building", name=name)
@@ -145,15 +148,18 @@ class Subject:
         finally:
             self.seal.allow() if side.trusted else self.seal.check()
 
+    def seed(self, seed: int) -> None:
+        random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        if self.on_gpu:
+            torch.cuda.manual_seed(seed)
+        if "numpy" in sys.modules:
+            sys.modules["numpy"].random.seed(seed % 2**32)
+
     def inputs(self, probe: Probe) -> Arguments:
         """What the harness makes for a probe's case and seed. Memory that it leaves unset holds NaN."""
         self.channel.doing("harness", f"making {probe.name}", probe)
-        random.seed(probe.seed)
-        torch.default_generator.manual_seed(probe.seed)
-        if self.on_gpu:
-            torch.cuda.manual_seed(probe.seed)
-        if "numpy" in sys.modules:
-            sys.modules["numpy"].random.seed(probe.seed % 2**32)
+        self.seed(probe.seed)
         try:
             with self.baseline.active(), memory.Memory(memory.NAN).allocating():
                 made = self._make_inputs(self.device, **parameters(probe.case))

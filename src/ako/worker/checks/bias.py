@@ -51,6 +51,6 @@ def confirm(trial: Trial, name: str, kind: str) -> None:
     if steady and abs(bias) > trial.standard.bias_floor(name) + 2 * abs(fmean(theirs)):
         raise Wrong(
             "bias",
-            f"{name} is steadily {abs(bias):.2%} {_KINDS[kind][bias < 0]}, on {len(ours)} fresh inputs as well",
+            f"{name} is steadily {100 * abs(bias):.3g}% {_KINDS[kind][bias < 0]}, on {len(ours)} fresh inputs as well",
             *trial.standard.worst(name, trial.call(subject.solution).results),
         )

@@ -17,7 +17,7 @@ from ako.worker import launches
 from ako.worker.arguments import is_dense
 from ako.worker.checks import bias, plan, state, twists
 from ako.worker.checks.trial import Call, Trial
-from ako.worker.faults import ContextLost, Declined, Finding, NoRoom, TooCostly, Uncheckable, Wrong
+from ako.worker.faults import ContextLost, Declined, Finding, NoRoom, Random, TooCostly, Uncheckable, Wrong
 from ako.worker.scout import Scout
 from ako.worker.subject import Subject
 
@@ -132,6 +132,8 @@ class Judge:
                 hint = "Mend the harness or the reference, widen `tolerance`, or drop the case."
                 if "`mutates`" in str(finding):
                     hint = "List the arguments that the kernel writes under `mutates` in ako.yaml."
+                elif isinstance(finding, Random):
+                    hint = "Pass its random numbers in as inputs, and set any dropout to 0."
                 message = f"The task is broken. On {probe.name}, {finding}.\n{finding.detail}"
                 raise SetupError(message.strip(), hint) from finding
             return Outcome(probe, "declined" if isinstance(finding, Declined) else "finding", str(finding))

@@ -15,6 +15,7 @@ from ako.worker.loading.sides import Side
 
 NAN = 0xFF  # in every byte, this makes a NaN in every float type
 HUGE = 0x7B  # and this a very large number, which a maximum does not pass over as it does a NaN
+_KINDS_OF_HUGE = 11  # the bytes just under it make very large numbers too
 _BAND = 1 << 14
 _UNSET = {torch: "empty empty_like empty_strided", torch.Tensor: "new_empty new_empty_strided"}
 _FILLED = {torch: "zeros zeros_like ones ones_like full full_like", torch.Tensor: "new_zeros new_ones new_full"}
@@ -31,6 +32,7 @@ class Trespass(Interruption):
 class _Block:
     name: str
     whole: torch.Tensor
+    band: int  # the byte that its guard bands hold
 
     def __post_init__(self) -> None:
         self.start = self.whole.data_ptr() + _BAND
@@ -55,9 +57,13 @@ class Memory:
     _copies: dict[int, _Block] = field(default_factory=dict)
 
     def _block(self, name: str, size: int, device: torch.device) -> _Block:
-        whole = torch._C._VariableFunctions.full((size + 2 * _BAND,), self.poison, dtype=torch.uint8, device=device)
-        self._blocks.append(_Block(name, whole))
-        return self._blocks[-1]
+        """Huge bands differ from one block to the next, or an overrun that copies one into another would not show."""
+        band = self.poison - len(self._blocks) % _KINDS_OF_HUGE * (self.poison == HUGE)
+        whole = torch._C._VariableFunctions.full((size + 2 * _BAND,), band, dtype=torch.uint8, device=device)
+        self._blocks.append(block := _Block(name, whole, band))
+        if band != self.poison:
+            block.inside.fill_(self.poison)
+        return block
 
     def take(self, arguments: Arguments, side: Side) -> Arguments:
         for name, tensor in arguments.tensors().items():
@@ -121,7 +127,7 @@ class Memory:
         for device in {block.whole.device for block in self._blocks}:
             blocks = [block for block in self._blocks if block.whole.device == device]
             bands = torch.stack([band for block in blocks for band in (block.whole[:_BAND], block.whole[-_BAND:])])
-            if (hit := bands != self.poison).any():
+            if (hit := bands != bands.new_tensor([[block.band] for block in blocks for _ in range(2)])).any():
                 counts = hit.sum(1).tolist()
                 index = next(index for index, count in enumerate(counts) if count)
                 place = "past the end" if index % 2 else "before the start"

@@ -16,7 +16,7 @@ from ako.worker.checks.errors import Errors
 from ako.worker.checks.memory import HUGE, NAN, Memory, Trespass
 from ako.worker.checks.standard import Results, Shake, Standard
 from ako.worker.coverage import Coverage
-from ako.worker.faults import Finding, NoRoom, Uncheckable, Wrong
+from ako.worker.faults import Finding, NoRoom, Random, Uncheckable, Wrong
 from ako.worker.loading.sides import Side
 from ako.worker.subject import Subject
 
@@ -49,12 +49,25 @@ class Trial:
         self._is_view = probe.twist in twists.VIEWS
         self._second_opinion_taken = subject.reference is not None
         try:
+            before = _random_state(subject)
             self.baseline = self.call(subject.baseline)
             self.standard = self._set_standard()
+            if probe.origin == "case" and not subject.reference and _random_state(subject) != before:
+                self._require_repeatable()
         except Wrong as wrong:
             failure = wrong.failure
             place = f" ({failure.worst})" if failure.worst else ""
             raise Finding(f"the baseline fails: {failure.message}{place}", failure.detail) from wrong
+
+    def _require_repeatable(self) -> None:
+        """Random numbers may matter too little to show here. On hard inputs, both sides then get the same ones."""
+        self.subject.draws = False
+        again = _ignoring_unwritten(self.call(self.subject.baseline).results, self.baseline.results, self.poison)
+        self.subject.draws = True
+        try:
+            self.standard.hold(again, strides=True)
+        except Wrong as wrong:
+            raise Random("the baseline draws random numbers, and gives other results on each call") from wrong
 
     def call(self, side: Side, reusing: Call | None = None, through: Through = Arguments.give) -> Call:
         """Call a side on a guarded copy of the input, at the addresses of an earlier call if one is given."""
@@ -65,6 +78,8 @@ class Trial:
     ) -> Call:
         subject, kernels = self.subject, list[str]()
         subject.channel.doing(side.name, f"checking {self.probe.name}", self.probe)
+        if subject.draws:
+            subject.seed(self.probe.seed + 1)
         if reusing:
             memory, given = reusing.memory, reusing.given
             memory.refill(arguments)
@@ -118,7 +133,7 @@ class Trial:
         if any(tensor.numel() > _TOO_LARGE_TO_WIDEN for tensor in arguments.tensors().values()):
             return None
         dtype = torch.float64 if subject.reference else reference.wider_than(arguments)
-        subject.channel.doing("harness", f"the reference for {self.probe.name}", self.probe)
+        subject.channel.doing("harness", f"running the reference for {self.probe.name}", self.probe)
         with suppress(Exception), subject.baseline.active():
             return reference.widened(
                 subject.reference or subject.baseline.entry, arguments, self._mutates, dtype, shake
@@ -165,6 +180,11 @@ class Trial:
         standard = Standard(self.subject.kernel, results, want, generated, quantised, self._widened)
         standard.admit_baseline()
         return standard
+
+
+def _random_state(subject: Subject) -> list[bytes]:
+    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if subject.on_gpu else [])]
+    return [state.numpy().tobytes() for state in states]
 
 
 def _overflowed(leaf: Any) -> bool:

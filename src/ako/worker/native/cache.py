@@ -17,6 +17,15 @@ def folder(key: str) -> Path:
     return Path(os.environ.get("AKO_BUILD_DIR") or shared).expanduser().resolve() / key
 
 
+def unfit() -> str | None:
+    """Why nothing can be built in the cache, if that is so."""
+    if len(str(root := folder("")).split()) > 1:
+        return f"the builders cannot work in {root}, a folder with a space in its path"
+    with suppress(OSError):
+        root.mkdir(parents=True, exist_ok=True)
+    return None if root.is_dir() and os.access(root, os.W_OK) else f"the folder for builds, {root}, cannot be written"
+
+
 @contextmanager
 def taken(build: Path, files: Mapping[str, bytes]) -> Iterator[None]:
     """The folder for this process alone, holding `files`. One that is as it was keeps its time, for ninja."""
