@@ -81,7 +81,7 @@ def sol(checkout: Path) -> Iterator[Trial]:
             continue
         seen.add(path.read_bytes())
         name, language = "/".join(path.parts[-3:-1]), json.loads(path.read_text())["spec"]["languages"][0]
-        if language in ("cute_dsl", "cutile"):  # written for a B200
+        if language in ("cute_dsl", "cutile"):  # these need compilers of their own
             solution, name = path.with_name("reference.py"), f"{name}, its reference"
         else:
             solution = path
