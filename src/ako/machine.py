@@ -20,6 +20,8 @@ NCU_PERMISSION_HINT = (
     "Run as root (in a container, with --cap-add SYS_ADMIN), or have an administrator load the nvidia module "
     "with NVreg_RestrictProfilingToAdminUsers=0."
 )
+CI_FLAGS = ("CI", "SGLANG_IS_IN_CI")
+FULL_TESTS_FLAG = "SGLANG_JIT_KERNEL_RUN_FULL_TESTS"
 _LIBRARIES = ("torch", "triton")
 _SEARCH_PATH = "import json, platform, sys; print(); print(json.dumps([platform.python_version(), sys.path[1:]]))"
 _THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
@@ -31,7 +33,7 @@ def flag(name: str) -> bool:
 
 
 def in_ci() -> bool:
-    return flag("CI") or flag("SGLANG_IS_IN_CI")
+    return any(map(flag, CI_FLAGS))
 
 
 @functools.cache
@@ -62,10 +64,9 @@ def _named(name: str, known: list[str]) -> str | None:
     return name if name.startswith("MIG-") else next(found, None)
 
 
-def cards(listed: str, known: list[str] | None = None) -> list[str]:
-    """The UUIDs that --gpus means. Its numbers count the visible GPUs, as torch's do."""
-    known, visible = uuids() if known is None else known, os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is not None:
+def cards(listed: str, known: list[str]) -> list[str]:
+    """Those of the `known` UUIDs that --gpus means. Its numbers count the visible GPUs, as torch's do."""
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         known = [uuid for name in visible.split(",") if (uuid := _named(name.strip(), known))]
     if not known:
         raise SetupError("--gpus names GPUs, and none is visible here.", "Leave it out.")

@@ -7,6 +7,7 @@ import typer
 
 from ako.commands.options import HERE
 from ako.errors import SetupError
+from ako.records.common import retell
 from ako.ui.terminal import Terminal
 
 if TYPE_CHECKING:
@@ -48,8 +49,5 @@ def run(
     if junit:
         files.write(junit, xml.document(progress.command or "", done))
     if len(done.tasks) == 1:
-        for text in done.tasks[0].messages:
-            progress.say(text)
-        for text in done.tasks[0].warnings:
-            progress.warn(text)
+        retell(progress, done.tasks[0].messages, done.tasks[0].warnings)
     return done

@@ -15,7 +15,7 @@ __all__ = ["HERE", "Site", "opened"]
 def opened(gpus: str | None, ray: str | None, progress: Progress) -> Iterator[Site]:
     if gpus is not None and ray not in (None, "local"):
         raise SetupError("A Ray cluster chooses the GPUs itself.", "Leave out --gpus, or give --ray local.")
-    cards = machine.cards(gpus) if gpus is not None else []
+    cards = machine.cards(gpus, machine.uuids()) if gpus is not None else []
     if ray is not None:
         from ako.pool import cluster
 

@@ -16,7 +16,7 @@ from typing import Any, cast
 from unittest import mock
 from urllib.parse import urlsplit
 
-from ako import __version__, files, process
+from ako import __version__, files, machine, process
 from ako.errors import SetupError
 from ako.history import History
 from ako.pool import errand, parcel
@@ -31,7 +31,7 @@ except ImportError as error:
     raise SetupError("--ray needs Ray, which is not installed.", "Install it: pip install 'ako[ray]'") from error
 
 _RETRIES = 3
-_FORWARDED = ("CI", "SGLANG_IS_IN_CI", "SGLANG_JIT_KERNEL_RUN_FULL_TESTS")
+_FORWARDED = (*machine.CI_FLAGS, machine.FULL_TESTS_FLAG)
 _NODE_HINT = f"Every node needs ako {__version__} in the Python that runs Ray; `ray status` shows the nodes."
 
 

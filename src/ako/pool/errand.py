@@ -13,7 +13,7 @@ from typing import Any
 from ako import machine, process
 from ako.errors import AkoError, explained
 from ako.records.batch import Place, Transcript
-from ako.records.common import Progress
+from ako.records.common import Progress, retell
 from ako.task import Task
 
 
@@ -27,10 +27,7 @@ class Done:
 
     def told(self, progress: Progress) -> Any:
         """Its result, as if it had run here."""
-        for text in self.said:
-            progress.say(text)
-        for text in self.warned:
-            progress.warn(text)
+        retell(progress, self.said, self.warned)
         if self.error:
             raise self.error
         return self.result

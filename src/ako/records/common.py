@@ -1,5 +1,6 @@
 """Records that every stage shares."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -48,3 +49,11 @@ class Progress(Protocol):
 
     def warn(self, text: str) -> None:
         """A symptom and its remedy."""
+
+
+def retell(progress: Progress, said: Iterable[str], warned: Iterable[str]) -> None:
+    """Pass on what was kept for later."""
+    for text in said:
+        progress.say(text)
+    for text in warned:
+        progress.warn(text)

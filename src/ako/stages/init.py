@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from ako import bundle, files, problems, signature, urls
 from ako.errors import Refusal, SetupError
-from ako.records.common import Progress
+from ako.records.common import Progress, retell
 from ako.records.stages import Created
 from ako.repo import Repo
 from ako.stages import capture, upstream
@@ -36,10 +36,7 @@ def from_problem(
     draft = problems.read(path, solution, workloads)
     name = _checked(name or draft.name)
     created = _create(_home(folder, name), name, draft.tree(name), progress)
-    for note in draft.notes:
-        progress.say(note)
-    for warning in draft.warnings:
-        progress.warn(warning)
+    retell(progress, draft.notes, draft.warnings)
     return created
 
 

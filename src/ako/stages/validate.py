@@ -22,7 +22,7 @@ _ALL_SKIPPED = re.compile(r"^[= ]*\d+ skipped(, \d+ (deselected|warnings?))* in 
 
 def wants_full(asked: bool) -> bool:
     """SGLang's get_ci_test_range: a subset in CI, unless the full tests are asked for."""
-    return asked or not machine.in_ci() or machine.flag("SGLANG_JIT_KERNEL_RUN_FULL_TESTS")
+    return asked or not machine.in_ci() or machine.flag(machine.FULL_TESTS_FLAG)
 
 
 def subject(task: Task) -> files.Tree:
@@ -83,7 +83,7 @@ def _benchmark(bench: Bench, accepted: list[str]) -> Gate:
 def _tests(task: Task, ported: files.Tree, full: bool, progress: Progress) -> Gate:
     if not task.validate.tests:
         return Gate("tests", "skipped", "ako.yaml has no validate.tests")
-    ranges = {"SGLANG_JIT_KERNEL_RUN_FULL_TESTS": "1"} if full else {"SGLANG_IS_IN_CI": "true"}
+    ranges = {machine.FULL_TESTS_FLAG: "1"} if full else {"SGLANG_IS_IN_CI": "true"}
     idle = []
     for command in task.validate.tests:
         progress.step(f"Running {command}")

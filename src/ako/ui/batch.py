@@ -54,11 +54,11 @@ def show(console: Console, batch: Batch) -> None:
 
 def as_data(batch: Batch) -> dict[str, Any]:
     """Each task has the keys of its own command. With one task, so has the whole."""
-    tasks = []
-    for item in batch.tasks:
-        own = {key: value for key, value in to_data(item).items() if key not in ("result", "error", "seconds")}
-        data = {"ok": not item.error, **(to_data(item.result) or {}), **own, "warnings": _warnings(item)}
+    tasks, results = [], [to_data(item.result) or {} for item in batch.tasks]
+    for item, result in zip(batch.tasks, results, strict=True):
+        own = {key: to_data(value) for key, value in vars(item).items() if key not in ("result", "error", "seconds")}
+        data = {"ok": not item.error, **result, **own, "warnings": _warnings(item)}
         data.pop("error", None)
         tasks.append({"seconds": item.seconds, **data, **({"error": to_data(item.error)} if item.error else {})})
-    alone = to_data(batch.tasks[0].result) or {} if len(tasks) == 1 else {}
+    alone = results[0] if len(tasks) == 1 else {}
     return alone | {"tasks": tasks, "by_gpu": to_data(batch.by_gpu)}
