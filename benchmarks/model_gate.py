@@ -18,7 +18,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ako import machine, stats
-from ako.stages import demo, model, verdict
+from ako.stages import demo, verdict
+from ako.stages.gates import model
 
 HERE = Path(__file__).resolve().parent / "gate"
 SLOWDOWN = 1.02

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from ako import edits, perfdump, urls
+from ako import urls
 from ako.errors import SetupError
+from ako.formats import perfdump
+from ako.source import edits
 
 SAME = [
     "git@host:a/b.git",

@@ -14,13 +14,14 @@ import torch
 from PIL import Image
 from world import AKO, IMPORTS_KERNEL, ROOT, Host, ako, commit, configure, edit, write
 
-from ako import hostshell, images, modeltime, observed, stats, task, workers
+from ako import hostshell, observed, stats, task, workers
 from ako.errors import SetupError
+from ako.formats import images, modeltime
 from ako.records.bench import Bench, CaseResult
 from ako.records.common import Evidence
 from ako.records.job import Outputs, Tolerance
 from ako.records.model import Metric
-from ako.stages.model import proof
+from ako.stages.gates.model import proof
 from ako.ui.terminal import Terminal
 
 # It runs the Python in its first argument, where `ported` tells the arm and `out` is the folder for outputs.

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from world import HARNESS, ako, clone, configure, edit, git, plain_task, repository, write
 
-from ako import csource
+from ako.source import csource
 from ako.worker.native.diagnostics import first_error
 
 # As SGLang's load_jit: one module name, and a header that is included by its absolute path in the host.

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 from world import ROOT, ako, repository, write
 
-from ako import bundle, files, observed, torchtrace
+from ako import bundle, files, observed
 from ako.errors import SetupError
+from ako.formats import torchtrace
 
 ELEMENTWISE = (
     "void at::native::vectorized_elementwise_kernel<4, at::native::CUDAFunctor_add<c10::BFloat16>, "
@@ -121,7 +122,7 @@ def test_a_scan_without_kernels_says_why(words, cause):
 def test_a_trace_is_streamed():
     with gzip.open("big.gz", "wt", compresslevel=1) as big:
         big.writelines(["[", *[(json.dumps(kernel("k" * 2000, 1)) + ",") * 1000] * 100, "]"])
-    script = "import resource, ako.torchtrace as t, pathlib; n = t.read(pathlib.Path('big.gz')).totals.popitem()[1][0]"
+    script = "import ako.formats.torchtrace as t, pathlib; n = t.read(pathlib.Path('big.gz')).totals.popitem()[1][0]"
     script += "; print(n, open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     calls, peak_kib = map(int, subprocess.check_output([sys.executable, "-c", script]).split())
     assert calls == 100_000 and peak_kib < 100_000  # half of the trace's size

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from ako import perfdump
+from ako.formats import perfdump
 
 sys.path.insert(0, os.getcwd())
 main, block = runpy.run_path("denoise.py")["main"], sys.modules["tinydit.block"]

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ako import files, observed
-from ako.edits import Trace
 from ako.history import History
+from ako.source.edits import Trace
 from ako.task import Task
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from ako import files, machine, process
 from ako.conversation import Event, converse
-from ako.edits import Trace
 from ako.errors import AkoError, SetupError
 from ako.history import History
 from ako.records.bench import Comparison, Failure, Outcome, Timing
@@ -17,6 +16,7 @@ from ako.records.common import Progress
 from ako.records.job import BUILD_ALLOWANCE, PEER, TIMED, TIMEOUT, Job, Probe
 from ako.records.model import Output
 from ako.records.profile import Launch
+from ako.source.edits import Trace
 from ako.task import Task
 
 _MOST_RESTARTS = 12

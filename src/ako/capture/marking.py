@@ -3,7 +3,7 @@
 import ast
 import re
 
-from ako import signature
+from ako.source import signature
 
 _CALLS = b'__import__("ako.worker.observers.calls", fromlist=["_"])'
 

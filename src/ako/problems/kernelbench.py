@@ -6,10 +6,11 @@ import re
 import symtable
 from pathlib import Path
 
-from ako import bundle, csource, files
+from ako import bundle, files
 from ako.errors import SetupError
 from ako.problems import arithmetic
 from ako.problems.draft import Draft, content
+from ako.source import csource
 
 _NEEDED = ("Model", "get_inputs", "get_init_inputs")
 _RESERVED = ("model.py", "problem.py", "harness.py", "input", "solution")

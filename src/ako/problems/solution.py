@@ -5,11 +5,12 @@ import re
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from ako import bundle, csource, files
+from ako import bundle, files
 from ako.errors import SetupError
 from ako.problems import documents
 from ako.problems.documents import Node
 from ako.problems.draft import content
+from ako.source import csource
 
 _RELATIVE_IMPORT = re.compile(rb"^\s*from \.", re.M)
 _TAKEN = ("harness.py", "definition.py")

@@ -7,9 +7,10 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from ako import files, machine, modeltime, observed, process, words
+from ako import files, machine, observed, process, words
 from ako.capture import harness, marking, selection
 from ako.errors import SetupError
+from ako.formats import modeltime
 from ako.records.capture import Call, Usage
 from ako.records.codec import from_data
 from ako.records.common import Progress

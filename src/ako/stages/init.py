@@ -6,11 +6,12 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
 
-from ako import bundle, files, problems, signature, urls
+from ako import bundle, files, problems, urls
 from ako.errors import Refusal, SetupError
 from ako.records.common import Progress, retell
 from ako.records.stages import Created
 from ako.repo import Repo
+from ako.source import signature
 from ako.stages import capture, upstream
 from ako.task import TASK_FILE, edit, load
 from ako.task.load import NAME, NAME_HINT

@@ -1,41 +1,23 @@
 """Merging the solution into the host, as one commit on a branch of its own."""
 
-import difflib
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from ako import evidence, files, machine, words
 from ako.errors import Refusal, SetupError
 from ako.history import History
+from ako.patches import apply, diff
 from ako.records.bench import Bench
 from ako.records.common import Progress
 from ako.records.job import TIMEOUT
 from ako.records.loop import INSIDE
 from ako.records.stages import Port
-from ako.repo import merge
 from ako.stages import bench as bench_stage
 from ako.stages import hosttests, upstream
 from ako.task import Task
 
 ACCEPTABLE = ("slower", "same", "unclear", "unchecked")
-Changes = dict[str, bytes | None]
-
-
-def apply(current: files.Tree, base: files.Tree, other: files.Tree) -> tuple[Changes, list[str]]:
-    """What the change from `base` to `other` does to `current`, and the files in which it conflicts."""
-    changes: Changes = {}
-    conflicts = []
-    for name in sorted({*base, *other}):
-        ours, before, after = current.get(name), base.get(name), other.get(name)
-        if after in (before, ours):
-            continue
-        merged = merge(ours, before or b"", after) if ours is not None and after is not None else after
-        if (merged is None or ours is None) and ours != before:
-            conflicts.append(name)
-        elif merged != ours:
-            changes[name] = merged
-    return changes, conflicts
 
 
 def standing(task: Task) -> tuple[Port, files.Tree] | None:
@@ -46,18 +28,6 @@ def standing(task: Task) -> tuple[Port, files.Tree] | None:
         if (tree := store.tree(port.solution)) and apply(current, baseline, tree) == ({}, []):
             return port, tree
     return None
-
-
-def diff(changes: Mapping[str, tuple[bytes | None, bytes | None]]) -> str:
-    """From each file's old and new content."""
-    lines: list[str] = []
-    for place, (found, data) in changes.items():
-        old, new = ((side or b"").decode(errors="replace").splitlines() for side in (found, data))
-        before, after = (
-            "/dev/null" if side is None else f"{mark}/{place}" for mark, side in (("a", found), ("b", data))
-        )
-        lines += difflib.unified_diff(old, new, before, after, lineterm="")
-    return "".join(f"{line}\n" for line in lines)
 
 
 def _require_verdict(task: Task, bench: Bench, accept: Sequence[str], progress: Progress) -> None:

@@ -3,8 +3,9 @@
 import math
 from pathlib import Path
 
-from ako import bottleneck, evidence, files, machine, ncu, workers
+from ako import bottleneck, evidence, files, machine, workers
 from ako.errors import Refusal, SetupError
+from ako.formats import ncu
 from ako.history import History
 from ako.records.cases import is_size
 from ako.records.common import Evidence, Progress

@@ -3,7 +3,7 @@
 import base64
 from typing import Any
 
-from ako import bundle, charts, evidence, files, history, words
+from ako import bundle, charts, evidence, files, history, patches, words
 from ako.errors import SetupError
 from ako.history import History
 from ako.records.bench import Bench
@@ -40,7 +40,7 @@ def _page(task: Task, values: dict[str, Any], solution: files.Tree, pictures: di
     baseline, places = task.baseline(), task.host.files if task.host else {}
     changes = {places.get(n, n): (baseline.get(n), data) for n, data in solution.items() if baseline.get(n) != data}
     sources = {path: f"data:image/png;base64,{base64.b64encode(data).decode()}" for path, data in pictures.items()}
-    return bundle.render("report/page.html.j2", charts=charts, diff=port.diff(changes), pictures=sources, **values)
+    return bundle.render("report/page.html.j2", charts=charts, diff=patches.diff(changes), pictures=sources, **values)
 
 
 def run(task: Task, progress: Progress, html: bool = False) -> Written:

@@ -11,11 +11,13 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ako import files, machine, observed, process, signature, torchtrace
+from ako import files, machine, observed, process
 from ako.errors import SetupError
+from ako.formats import torchtrace
 from ako.records.common import Progress
 from ako.records.scan import Hot, Scan, Site
 from ako.repo import Repo, enclosing
+from ako.source import signature
 
 _MOST_SEARCHED = 60
 

@@ -1,23 +1,21 @@
-"""The gates on what is now in the host."""
+"""Putting what is now in the host through the gates, and keeping the result."""
 
 import functools
-import re
 from dataclasses import replace
 
-from ako import evidence, files, hostshell, machine, pool, process, words, workers
+from ako import evidence, files, machine, patches, pool
 from ako.errors import SetupError
 from ako.history import History
 from ako.records.bench import Bench
-from ako.records.common import Evidence, Problem, Progress
+from ako.records.common import Problem, Progress
 from ako.records.job import TIMEOUT
-from ako.records.model import Gate, ModelResult
+from ako.records.model import Gate
 from ako.records.stages import GATES, Port, Validation
 from ako.repo import Repo
 from ako.stages import bench as bench_stage
-from ako.stages import model, port, upstream
+from ako.stages import port, upstream
+from ako.stages.gates import run as run_gates
 from ako.task import Task
-
-_ALL_SKIPPED = re.compile(r"^[= ]*\d+ skipped(, \d+ (deselected|warnings?))* in [\d.]+s", re.M)
 
 
 def wants_full(asked: bool) -> bool:
@@ -46,61 +44,9 @@ def fresh(task: Task) -> Validation | None:
     return last if last.host_state == host_state(task) else None
 
 
-def _imports(task: Task, ported: files.Tree, progress: Progress, timeout: float) -> Gate:
-    job = workers.job(task, "imports", {"baseline": task.baseline(), "solution": ported})
-    answer = workers.run(task, job, progress, timeout)
-    if answer.failure:
-        return Gate("imports", "failed", answer.failure.message, answer.failure.detail)
-    if answer.unchecked:
-        return Gate("imports", "skipped", answer.unchecked)
-    return Gate("imports", "passed", ", ".join(name for name in ported if name.endswith(".py")) or "the entry")
-
-
-def _correctness(bench: Bench) -> Gate:
-    if bench.error:
-        status = "failed" if bench.verdict == "wrong" else "skipped"
-        return Gate("correctness", status, f"{bench.error.message} {bench.error.hint}".strip())  # type: ignore[arg-type]
-    if skipped := [case.skipped for case in bench.cases if case.skipped]:
-        return Gate("correctness", "skipped", f"{words.count(len(skipped), 'case')} not checked: {skipped[0]}")
-    return Gate("correctness", "passed", words.checked(bench))
-
-
-def _benchmark(bench: Bench, accepted: list[str]) -> Gate:
-    if bench.error:
-        return Gate("benchmark", "skipped", f"the verdict is `{bench.verdict}`")
-    if bench.verdict == "untimed":
-        return Gate("benchmark", "skipped", "Triton kernels cannot be timed without a GPU")
-    detail = f"{bench.verdict}, geometric mean {words.mean(bench)}"
-    if bench.verdict == "slower":
-        return (
-            Gate("benchmark", "passed", f"{detail}, as accepted")
-            if "slower" in accepted
-            else Gate("benchmark", "failed", detail)
-        )
-    return Gate("benchmark", "passed", detail)
-
-
-def _tests(task: Task, ported: files.Tree, full: bool, progress: Progress) -> Gate:
-    if not task.validate.tests:
-        return Gate("tests", "skipped", "ako.yaml has no validate.tests")
-    ranges = {machine.FULL_TESTS_FLAG: "1"} if full else {"SGLANG_IS_IN_CI": "true"}
-    idle = []
-    for command in task.validate.tests:
-        progress.step(f"Running {command}")
-        ran = hostshell.run(task, command, task.validate.timeout, ported, ranges)
-        if ran.status != 0:
-            return Gate(
-                "tests", "failed", f"`{command}` {process.describe_exit(ran.status)}", process.last_lines(ran.output)
-            )
-        idle += [command] if _ALL_SKIPPED.search(process.plain(ran.output)) else []
-    if idle:
-        return Gate("tests", "skipped", f"`{idle[0]}` skipped every test")
-    return Gate("tests", "passed", "; ".join(task.validate.tests))
-
-
 def _without(task: Task, ported: files.Tree, solution: files.Tree | None) -> files.Tree:
     """The host's files with the port taken out, and with every other change to them left in."""
-    changes, conflicts = port.apply(ported, solution, task.baseline()) if solution else ({}, [""])
+    changes, conflicts = patches.apply(ported, solution, task.baseline()) if solution else ({}, [""])
     return (
         task.baseline() if conflicts else {name: data for name, data in (ported | changes).items() if data is not None}
     )
@@ -127,35 +73,6 @@ def _is_kept(task: Task, bench: Bench) -> bool:
     return stored is not None and stored.evidence == bench.evidence
 
 
-def _gated(
-    task: Task,
-    progress: Progress,
-    ported: files.Tree,
-    without: files.Tree,
-    accepted: list[str],
-    full: bool,
-    timeout: float,
-) -> tuple[list[Gate], Evidence, Bench | None, ModelResult | None]:
-    """The gates up to the first that fails."""
-    known = evidence.gather(task, ported)
-    gates, bench, result = [_imports(task, ported, progress, timeout)], None, None
-    if gates[0].status != "failed":
-        if bench := evidence.fresh_bench(task, known, full):
-            progress.say(f"Run {bench.run} checked and timed exactly these files.")
-        else:
-            bench = bench_stage.kept(task, ported, "full" if full else "cases", progress, timeout)
-        known = bench.evidence
-        gates += [
-            _correctness(bench),
-            _benchmark(bench, accepted),
-            _tests(task, ported, full, progress),
-        ]
-    if bench and not any(gate.status == "failed" for gate in gates):
-        gate, result = model.gate(task, without, ported, bench, progress)
-        gates.append(gate)
-    return gates, known, bench, result
-
-
 def run(
     task: Task,
     progress: Progress,
@@ -171,7 +88,7 @@ def run(
         raise SetupError(
             "The host holds the baseline, so there is nothing to validate.", f"Port first: {task.command('port')}"
         )
-    if task.host and port.apply(ported, task.baseline(), task.solution()) != ({}, []):
+    if task.host and patches.apply(ported, task.baseline(), task.solution()) != ({}, []):
         progress.warn(
             f"The host does not hold solution/, and it is the host that is gated. Port it: {task.command('port')}"
         )
@@ -180,7 +97,7 @@ def run(
         progress.say("Nothing has changed since the last validation.")
         return replace(last, error=_problem(task, last.gates, repo, record))
     state, accepted, without = host_state(task), record.accepted if record else [], _without(task, ported, solution)
-    work = functools.partial(_gated, ported=ported, without=without, accepted=accepted, full=full, timeout=timeout)
+    work = functools.partial(run_gates, ported=ported, without=without, accepted=accepted, full=full, timeout=timeout)
     gates, known, bench, result = site.run(work, task, progress)
     if bench and not _is_kept(task, bench):  # it was kept in a copy of the task
         bench = bench_stage.keep(task, bench, progress)

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ako import modeltime
+from ako.formats import modeltime
 from ako.records.job import BOUNDS, Tolerance
 from ako.records.model import Metric, Model
 from ako.records.stages import GATES

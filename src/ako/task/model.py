@@ -4,12 +4,13 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from ako import csource, files
+from ako import files
 from ako.errors import SetupError
 from ako.records.capture import Usage
 from ako.records.job import Kernel
 from ako.records.model import Model
 from ako.records.tuning import Space
+from ako.source import csource
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from types import FrameType, ModuleType
 from typing import Any
 
-from ako import csource
+from ako.source import csource
 from ako.worker.loading.imports import after_import
 from ako.worker.native import cache
 from ako.worker.native.diagnostics import CompilerError, first_error

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from ako import csource
+from ako.source import csource
 
 _ABSOLUTE_INCLUDE = re.compile(r'(#[ \t]*include[ \t]*")(/[^"\n]+)')
 _INCLUDE_FLAG = re.compile(r"((?:^|\s)(?:-I|-isystem|-include|--pre-include)[ =]?)([^\s=-]\S*)")

@@ -7,8 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ako import files, perfdump
+from ako import files
 from ako.errors import SetupError
+from ako.formats import perfdump
 from ako.process import plain
 from ako.records.model import Metric
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ako import files, hostshell, machine, modeltime, process
+from ako import files, hostshell, machine, process
 from ako.errors import SetupError
-from ako.perfdump import PerfDump
+from ako.formats import modeltime
+from ako.formats.perfdump import PerfDump
 from ako.records.common import Progress
 from ako.records.model import Model
 from ako.task import Task

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ako import stats, words
 from ako.records.model import Comparison, Gate, Model, ModelResult
-from ako.stages.model.runs import ARMS, Broken, Run, Runner
+from ako.stages.gates.model.runs import ARMS, Broken, Run, Runner
 
 _FIRST_LOOK = 3
 

@@ -6,11 +6,12 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from ako import files, images, words, workers
+from ako import files, words, workers
+from ako.formats import images
 from ako.history import History
 from ako.records.job import TENSOR_FILES, Outputs
 from ako.records.model import Gate, Output
-from ako.stages.model.runs import Run, Runner
+from ako.stages.gates.model.runs import Run, Runner
 
 _MOST_PICTURES = 8
 _CLEARLY_WORSE = 3.0

@@ -3,9 +3,10 @@
 import ast
 from contextlib import suppress
 
-from ako import csource, edits, files, signature
+from ako import files
 from ako.records.bench import Bench
 from ako.records.model import Gate
+from ako.source import csource, edits, signature
 
 _CODE = (".py", *csource.SUFFIXES)
 

@@ -1,5 +1,5 @@
 """The model gate: the host's own model, with the port and without it."""
 
-from ako.stages.model.gate import gate
+from ako.stages.gates.model.gate import gate
 
 __all__ = ["gate"]

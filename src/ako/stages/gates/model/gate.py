@@ -9,8 +9,8 @@ from ako import files, machine
 from ako.records.bench import Bench
 from ako.records.common import Progress
 from ako.records.model import Gate, ModelResult
-from ako.stages.model import costs, outputs, proof, timing
-from ako.stages.model.runs import Broken, Runner
+from ako.stages.gates.model import costs, outputs, proof, timing
+from ako.stages.gates.model.runs import Broken, Runner
 from ako.task import Task
 
 _OBSERVERS = ("coverage", "memory")

@@ -2,7 +2,7 @@
 
 from ako import words
 from ako.records.model import Gate
-from ako.stages.model.runs import ARMS, Run, Runner
+from ako.stages.gates.model.runs import ARMS, Run, Runner
 
 # Growth that is worth a warning where the task sets no limit: as a share, and at least this much.
 _NOTABLE_MEMORY = 0.02, 16 << 20
