@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import tempfile
 
 import pytest
@@ -14,6 +15,7 @@ _OUTSIDE = ("CI", "SGLANG_", "AKO", "GIT_", "TRITON_INTERPRET", "NO_COLOR", "FOR
 @pytest.fixture(scope="session", autouse=True)
 def _session():
     """No settings from outside, no network, and servers of the tests' own."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # in a background job, every child would ignore it
     runtime = tempfile.mkdtemp(prefix="ako")  # short, for the sake of socket paths
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(_OUTSIDE)]:

@@ -1,5 +1,5 @@
 import pytest
-from world import FAST, SLOW, WRONG, ako, commit, configure, doubling, edit, git, plain_task, write
+from world import FAST, SLOW, WRONG, ako, commit, configure, doubling, edit, git, hook, plain_task, write
 
 
 def runs(host):
@@ -86,10 +86,7 @@ def test_a_conflict_leaves_the_host_untouched(host):
 
 
 def test_a_commit_hook_that_refuses_leaves_the_host_untouched(host):
-    (
-        write(host.path, {".git/hooks/pre-commit": "#!/bin/sh\necho 'lint says no' >&2; exit 1\n"})
-        / ".git/hooks/pre-commit"
-    ).chmod(0o755)
+    hook(host.path, "pre-commit", "echo 'lint says no' >&2; exit 1")
     before = host.state()
     assert "lint says no" in ako("port", host.task, status=1).err
     assert host.state() == before

@@ -81,6 +81,12 @@ def clone(source, folder, upstream=None):
     return Path(folder)
 
 
+def hook(folder, name, script):
+    path = write(folder, {f".git/hooks/{name}": f"#!/bin/sh\n{script}\n"}) / ".git/hooks" / name
+    path.chmod(0o755)
+    return path
+
+
 def configure(task, **settings):
     path = Path(task, "ako.yaml")
     path.write_text(yaml.safe_dump(yaml.safe_load(path.read_text()) | settings, sort_keys=False))

@@ -15,7 +15,7 @@ from ako.ui.terminal import Terminal, plain
 
 _INTERRUPTED = 130
 _COMMANDS = {
-    "Prepare": (setup.preflight, setup.scan, setup.init, setup.templates, setup.add),
+    "Prepare": (setup.preflight, setup.scan, setup.init, setup.templates, setup.add, setup.schema),
     "Iterate": (
         iterate.bench,
         iterate.log,

@@ -1,34 +1,33 @@
 """One worker, from its start to its end: the request, its events, and the time limit."""
 
 import json
-import os
 import secrets
 import select
 import socket
 import subprocess
-import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from ako import process, warm
+from ako.process import Output
 from ako.records.codec import to_data
 from ako.records.job import BUILD_ALLOWANCE, Job
 
 Event = dict[str, Any]
 _START_SECONDS = 300.0
-_MOST_OUTPUT = 64 << 20
 _PATIENCE = {"waiting": float("inf"), "building": BUILD_ALLOWANCE}
 
 
-def _events(connection: socket.socket, token: str, timeout: float, output: IO[bytes]) -> Iterator[Event]:
-    """The worker's events, and `hung` or `forged` if it comes to that. They end when the worker is gone."""
+def _events(connection: socket.socket, token: str, timeout: float, output: Output) -> Iterator[Event]:
+    """The worker's events, and `hung`, `forged` or a flood's `exit` if it comes to that, until it is gone."""
     deadline, pending = time.monotonic() + max(timeout, _START_SECONDS), b""
     while True:
-        if os.fstat(output.fileno()).st_size > _MOST_OUTPUT:
-            output.truncate(0)
+        if output.flooded:
+            yield {"event": "exit", "status": process.FLOODED}
+            return
         if not select.select([connection], [], [], 0.2)[0]:
             if time.monotonic() > deadline:
                 yield {"event": "hung"}
@@ -51,14 +50,14 @@ def _events(connection: socket.socket, token: str, timeout: float, output: IO[by
             yield event
 
 
-def _request(connection: socket.socket, request: dict[str, Any], output: IO[bytes] | None) -> None:
+def _request(connection: socket.socket, request: dict[str, Any], output: Output | None) -> None:
     data = json.dumps(request).encode() + b"\n"
     with suppress(ConnectionError):
         socket.send_fds(connection, [data[:1]], [output.fileno()] if output else [])
         connection.sendall(data[1:])
 
 
-def _with_server(python: str, job: Job, env: Mapping[str, str], timeout: float, output: IO[bytes]) -> Iterator[Event]:
+def _with_server(python: str, job: Job, env: Mapping[str, str], timeout: float, output: Output) -> Iterator[Event]:
     if connection := warm.connect(python, env):
         with connection:
             token = secrets.token_hex(8)
@@ -75,7 +74,7 @@ def _accept(listener: socket.socket, child: "subprocess.Popen[bytes]") -> socket
 
 
 def _directly(
-    command: Sequence[str], job: Job, env: Mapping[str, str], timeout: float, output: IO[bytes], patient: bool
+    command: Sequence[str], job: Job, env: Mapping[str, str], timeout: float, output: Output, patient: bool
 ) -> Iterator[Event]:
     """`patient` waits for the command's own end, as a profiler needs in order to write its report."""
     token = secrets.token_hex(8)
@@ -103,7 +102,7 @@ def _directly(
 
 def converse(python: str, job: Job, env: Mapping[str, str], timeout: float, wrapper: Sequence[str]) -> Iterator[Event]:
     """Run a job. The last event is `done`, `exit`, `hung` or `forged`, and holds the end of the worker's output."""
-    with tempfile.TemporaryFile("a+b") as output:
+    with Output() as output:
         command = [*wrapper, python, str(warm.LAUNCHER), "once" if job.interprets else "compile"]
         sources = [_directly(command, job, env, timeout, output, patient=bool(wrapper))]
         if not wrapper and job.interprets:
@@ -120,5 +119,5 @@ def converse(python: str, job: Job, env: Mapping[str, str], timeout: float, wrap
             finally:
                 source.close()  # type: ignore[attr-defined]
             if began or source is sources[-1]:  # if a server cannot start, a plain process shows why
-                yield last | {"output": process.tail(output)}
+                yield last | {"output": output.text()}
                 return

@@ -1,7 +1,11 @@
 """The errors that reach the user. Each names a cause and a remedy, and decides the exit status."""
 
 import errno
+import os
 import traceback
+
+_FULL = (errno.ENOSPC, errno.EDQUOT)
+_MAKE_ROOM = "Make room on the disk, then run this again."
 
 
 class AkoError(Exception):
@@ -27,12 +31,20 @@ class SetupError(AkoError):
     status = 2
 
 
+def is_full_disk(text: str) -> bool:
+    """Whether another program's complaint says so."""
+    return any(os.strerror(number) in text for number in _FULL)
+
+
+def full_disk(doing: str) -> SetupError:
+    return SetupError(f"The disk is full: {doing}.", _MAKE_ROOM)
+
+
 def explained(error: BaseException) -> AkoError:
     """Any exception, with a cause and a remedy."""
     if isinstance(error, AkoError):
         return error
     if isinstance(error, OSError) and error.errno:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        hint = "Make room on the disk." if full else "Check the path and its permissions."
+        hint = _MAKE_ROOM if error.errno in _FULL else "Check the path and its permissions."
         return SetupError(f"{error.strerror}{f': {error.filename}' if error.filename else ''}.", hint)
     return AkoError(f"This is a bug in ako.\n{''.join(traceback.format_exception(error)).strip()}", "Please report it.")

@@ -1,11 +1,11 @@
-"""Sets of files: reading, hashing, and writing them whole or not at all."""
+"""Sets of files: reading, hashing and writing them."""
 
 import filecmp
+import glob
 import hashlib
 import os
 import shlex
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
 from pathlib import Path
 
 Tree = dict[str, bytes]
@@ -24,20 +24,29 @@ def same(first: Path, second: Path) -> bool:
     return filecmp.cmp(first, second, shallow=False)
 
 
-def file_digest(path: Path) -> str:
-    data = read(path)
+def digest_of(data: bytes | None) -> str:
     return "missing" if data is None else digest(data)
+
+
+def file_digest(path: Path) -> str:
+    return digest_of(read(path))
 
 
 def tree_digest(tree: Tree) -> str:
     return digest("\0".join(f"{name}\0{digest(tree[name])}" for name in sorted(tree)).encode(errors="surrogateescape"))
 
 
+def _leads_back(folder: Path) -> bool:
+    """Whether it is a link to a folder that holds it."""
+    return folder.is_symlink() and any(parent.resolve().is_relative_to(folder.resolve()) for parent in folder.parents)
+
+
 def read_tree(folder: Path, endings: tuple[str, ...] = ("",)) -> Tree:
     """The files under `folder`, less hidden ones and what Python and editors leave behind."""
     tree = {}
-    for parent, folders, names in os.walk(folder):
+    for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith(".") and name != "__pycache__"]
+        folders[:] = [name for name in folders if not _leads_back(Path(parent, name))]
         for name in names:
             path = Path(parent, name)
             if (
@@ -63,32 +72,25 @@ def write(path: Path, data: bytes | None) -> None:
         if path.exists():
             draft.chmod(path.stat().st_mode)
         draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         draft.unlink(missing_ok=True)
 
 
-@contextmanager
-def changing(folder: Path, changes: Mapping[str, bytes | None]) -> Iterator[None]:
-    """Write `changes` under `folder`, and take them back if that or the block fails."""
-    before = {name: read(folder / name) for name in changes}
-    made = {parent for name in changes for parent in (folder / name).parents if not parent.exists()}
-    try:
-        for name, data in changes.items():
-            write(folder / name, data)
-        yield
-    except BaseException:
-        for name, data in before.items():
-            if read(folder / name) != data:
-                write(folder / name, data)
-        for parent in sorted(made, reverse=True):
-            with suppress(OSError):
-                parent.rmdir()
-        raise
+def remove_drafts(path: Path) -> None:
+    """What a `write` that was killed has left beside the file."""
+    for draft in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.tmp"):
+        draft.unlink(missing_ok=True)
 
 
-def write_tree(folder: Path, changes: Mapping[str, bytes | None]) -> None:
-    with changing(folder, changes):
-        pass
+def under(folder: Path, tree: Mapping[str, bytes | None]) -> dict[Path, bytes | None]:
+    return {folder / name: data for name, data in tree.items()}
+
+
+def write_tree(folder: Path, tree: Mapping[str, bytes | None]) -> None:
+    for path, data in under(folder, tree).items():
+        write(path, data)
 
 
 def shown(path: Path) -> str:

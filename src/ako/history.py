@@ -5,24 +5,30 @@ index.jsonl     one line for each run
 runs/N.json     the whole record of run N
 snapshots/H/    a side's files, named by their hash
 loop.json       the agent loop, until it ends
+pending/        a change that is under way
 """
 
 import fcntl
+import functools
+import itertools
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ako import files
+from ako import files, locks
 from ako.errors import Refusal, SetupError
 from ako.records.codec import from_data, to_data
 from ako.records.common import Entry
-from ako.records.loop import State
+from ako.records.loop import INSIDE, State
 
 FORMAT = 1
 STALLS_BEFORE_PROFILE = 3
+_LOOK_BACK = 200  # records; work that is older is done again
 T = TypeVar("T")
 
 
@@ -42,12 +48,21 @@ class History:
         (self.path / name).mkdir(parents=True, exist_ok=True)
         return self.path / name
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def remove_if_unused(self) -> None:
+        """Of a task that did not come to be."""
+        if not any((self.path / name).exists() for name in ("../ako.yaml", "snapshots", "pending/plan.json")):
+            shutil.rmtree(self.path, ignore_errors=True)
+
+    def locked(self) -> AbstractContextManager[None]:
         """Keep other commands on this task out while numbers are handed out and files are written."""
-        with (self.folder(".") / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+        return locks.holding(self.folder(".") / "lock")
+
+    def is_ours(self) -> bool:
+        return self.path / "lock" in locks.held()
+
+    def turn(self, work: str, on_wait: Callable[[str], None]) -> AbstractContextManager[None]:
+        """For long work, of which a task takes one at a time."""
+        return locks.holding(self.folder(".") / f"{work}.lock", lambda: on_wait(f"Waiting for another {work} to end"))
 
     def snapshot(self, tree: files.Tree) -> Path:
         """A folder that holds exactly `tree`. Its name is the tree's hash."""
@@ -73,19 +88,21 @@ class History:
     def next_run(self) -> int:
         return max((entry.run for entry in self.entries()), default=0) + 1
 
-    def add(self, run: int, kind: str, solution: str, record: Any, **summary: Any) -> None:
-        """Store a run. Call it inside `locked`, with the number from `next_run`."""
+    def record_file(self, run: int, record: Any) -> dict[Path, bytes]:
+        return {self.folder("runs") / f"{run}.json": json.dumps(to_data(record), indent=1).encode()}
+
+    def additions(self, run: int, kind: str, solution: str, record: Any, **summary: Any) -> dict[Path, bytes]:
+        """The files that store a run. Write them inside `locked`, with the number from `next_run`."""
         entry = Entry(run, kind, datetime.now(UTC).isoformat(timespec="seconds"), solution, **summary)
-        files.write(self.folder("runs") / f"{run}.json", json.dumps(to_data(record), indent=1).encode())
-        with (self.path / "index.jsonl").open("a+b") as index:
-            index.seek(max(0, index.tell() - 1))
-            repair = b"" if index.read(1) in (b"", b"\n") else b"\n"
-            index.write(repair + json.dumps(to_data(entry)).encode() + b"\n")
+        index = self.index()
+        index += b"\n" * (index[-1:] not in (b"", b"\n")) + json.dumps(to_data(entry)).encode() + b"\n"
+        return self.record_file(run, record) | {self.path / "index.jsonl": index}
 
     def keep(self, kind: str, solution: str, record: Any, **summary: Any) -> int:
         with self.locked():
             run = self.next_run()
-            self.add(run, kind, solution, record, **summary)
+            for path, data in self.additions(run, kind, solution, record, **summary).items():
+                files.write(path, data)
         return run
 
     def _read(self, name: str, kind: type[T]) -> T | None:
@@ -104,27 +121,40 @@ class History:
         files.write(self.folder(".") / "loop.json", json.dumps(to_data(state)).encode() if state else None)
 
     @contextmanager
-    def only_loop(self) -> Iterator[None]:
-        with (self.folder(".") / "loop.lock").open("w") as lock:
+    def apart_from_loops(self, loop: bool = False) -> Iterator[None]:
+        """A loop takes back whatever it did not do itself, so other changes are refused while one is at work.
+
+        Its own agent may go ahead. Commands share the lock, and a loop holds it alone.
+        """
+        with (self.folder(".") / "loop.lock").open("w+") as lock:
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if loop or not os.environ.get(INSIDE):
+                    fcntl.flock(lock, (fcntl.LOCK_EX if loop else fcntl.LOCK_SH) | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise Refusal("Another loop is at work on this task.", "Wait for it, or interrupt it.") from None
+                other = "Another loop or command" if loop else "A loop"
+                raise Refusal(f"{other} is at work on this task.", "Wait for it, or interrupt it.") from None
             yield
 
     def latest(self, name: str, kind: type[T], solution: str | None = None) -> Iterator[T]:
-        """The records of one kind, newest first."""
-        for entry in reversed(self.entries()):
-            if entry.kind == name and solution in (None, entry.solution) and (record := self.record(entry.run, kind)):
-                yield record
+        """The newest records of one kind, in that order."""
+        found = (
+            entry for entry in reversed(self.entries()) if entry.kind == name and solution in (None, entry.solution)
+        )
+        return filter(None, (self.record(entry.run, kind) for entry in itertools.islice(found, _LOOK_BACK)))
+
+
+@functools.lru_cache(1 << 17)
+def _entry(line: bytes) -> Entry | None:
+    """None for a line that is damaged."""
+    try:
+        entry = Entry(**{key: value for key, value in json.loads(line).items() if key in Entry.__annotations__})
+    except (ValueError, TypeError, AttributeError):
+        return None
+    return entry if isinstance(entry.run, int) else None
 
 
 def parsed(index: bytes) -> list[Entry]:
-    entries = []
-    for line in index.splitlines():
-        with suppress(ValueError, TypeError):  # a line cut short by a crash
-            entries.append(from_data(Entry, json.loads(line)))
-    return entries
+    return list(filter(None, map(_entry, index.splitlines())))
 
 
 def iterations(entries: list[Entry]) -> list[Entry]:

@@ -54,7 +54,7 @@ def run(
     `replaced` maps a file to the one that is imported or compiled in its stead, and `homes` are the folders that hold
     the C++ sources round them.
     """
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as output:
+    with tempfile.TemporaryDirectory() as folder, process.Output(_KEPT_OUTPUT) as output:
         mailbox, log = Mailbox(Path(folder)), Path(folder, "events")
         log.touch()
         settings = {"replaced": replaced or {}, "observers": list(observers), "folder": folder}
@@ -79,4 +79,4 @@ def run(
             seconds = time.monotonic() - start
             mailbox.ask(mailbox.reporters(), wait=True)  # those that are still there are about to be killed
         events = [json.loads(line) for line in log.read_bytes().splitlines()]
-        return Observed(status, process.tail(output, _KEPT_OUTPUT), seconds, events, mailbox.reports())
+        return Observed(status, output.text(), seconds, events, mailbox.reports())

@@ -1,6 +1,7 @@
 """Child processes that have a time limit and leave nothing behind."""
 
 import ctypes
+import fcntl
 import os
 import re
 import select
@@ -8,16 +9,19 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from ako.errors import SetupError
 
+MAX_OUTPUT = 1 << 30
+FLOODED = -1000  # in place of the status of a child that printed more than that
+_PIPE_BYTES = 1 << 20
 _KEPT_OUTPUT = 64 * 1024
 _ESCAPE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 _PR_SET_PDEATHSIG = 1
@@ -33,6 +37,8 @@ class Finished:
 def describe_exit(status: int | None) -> str:
     if status is None:
         return "ran out of time"
+    if status == FLOODED:
+        return "was stopped for printing more than 1 GiB"
     if status >= 0:
         return f"exited with status {status}"
     return f"was killed by signal {-status} ({signal.strsignal(-status)})"
@@ -43,9 +49,70 @@ def kill_group(pid: int) -> None:
         os.killpg(pid, signal.SIGKILL)
 
 
-def tail(file: IO[bytes], most: int = _KEPT_OUTPUT) -> str:
-    size = os.fstat(file.fileno()).st_size
-    return os.pread(file.fileno(), min(size, most), max(0, size - most)).decode(errors="replace")
+class Output:
+    """A pipe for what a child prints. Its last `keep` bytes are kept, in memory, so that no child fills the disk."""
+
+    def __init__(self, keep: int = _KEPT_OUTPUT) -> None:
+        self._keep, self._data, self._total = keep, bytearray(), 0
+        self._lock, self._closed = threading.Lock(), False
+        self._ours, self._theirs = os.pipe()
+        os.set_blocking(self._ours, False)
+        with suppress(OSError):
+            fcntl.fcntl(self._ours, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        threading.Thread(target=self._drain, daemon=True).start()
+
+    def __enter__(self) -> "Output":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed = True
+        os.close(self._theirs)
+
+    def fileno(self) -> int:
+        return self._theirs
+
+    def _read(self) -> None:
+        with self._lock, suppress(BlockingIOError):
+            data = os.read(self._ours, _PIPE_BYTES)
+            self._total += len(data)
+            self._data += data
+            del self._data[: -self._keep]
+
+    def _drain(self) -> None:
+        poller = select.poll()
+        poller.register(self._ours, select.POLLIN)
+        while not self._closed:
+            poller.poll(200)
+            self._read()
+        os.close(self._ours)
+
+    @property
+    def flooded(self) -> bool:
+        return self._total > MAX_OUTPUT
+
+    def text(self) -> str:
+        self._read()
+        with self._lock:
+            return self._data.decode(errors="replace")
+
+
+def _marked(entry: bytes) -> list[int]:
+    found = []
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError):
+            found += [int(pid)] * (entry in Path("/proc", pid, "environ").read_bytes().split(b"\0"))
+    return found
+
+
+def end_marked(name: str, value: str) -> None:
+    """End the processes that have this variable. SIGTERM comes first, on which git removes its lock files."""
+    start, told = time.monotonic(), set[int]()
+    while (pids := _marked(os.fsencode(f"{name}={value}"))) and (waited := time.monotonic() - start) < 10:
+        for pid in pids if waited > 2 else set(pids) - told:
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL if waited > 2 else signal.SIGTERM)
+        told.update(pids)
+        time.sleep(0.01)
 
 
 def plain(output: str) -> str:
@@ -64,7 +131,7 @@ def last_words(output: str) -> str:
 
 
 def _start(
-    command: Sequence[str], cwd: Path, env: Mapping[str, str], output: IO[bytes], **options: Any
+    command: Sequence[str], cwd: Path, env: Mapping[str, str], output: Output, **options: Any
 ) -> "subprocess.Popen[bytes]":
     streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
     try:
@@ -75,7 +142,7 @@ def _start(
 
 @contextmanager
 def started(
-    command: Sequence[str], cwd: Path, env: Mapping[str, str], output: IO[bytes]
+    command: Sequence[str], cwd: Path, env: Mapping[str, str], output: Output
 ) -> Iterator["subprocess.Popen[bytes]"]:
     """A worker in a process group of its own, which ends with the block or with this process."""
     prctl = ctypes.CDLL(None).prctl
@@ -89,7 +156,7 @@ def started(
 
 @contextmanager
 def kept(
-    command: Sequence[str], cwd: Path, env: Mapping[str, str], output: IO[bytes]
+    command: Sequence[str], cwd: Path, env: Mapping[str, str], output: Output
 ) -> Iterator[Callable[[float], int | None]]:
     """A user's command, with all that it starts, for the length of the block.
 
@@ -102,8 +169,12 @@ def kept(
             keeper = _start(words, cwd, env, output, pass_fds=[theirs.fileno()])
 
         def wait(seconds: float) -> int | None:
-            if not select.select([ours], [], [], min(max(seconds, 0), threading.TIMEOUT_MAX))[0]:
-                return None
+            deadline = time.monotonic() + seconds
+            while not select.select([ours], [], [], min(max(deadline - time.monotonic(), 0), 0.2))[0]:
+                if output.flooded:
+                    return FLOODED
+                if time.monotonic() >= deadline:
+                    return None
             return int(ours.recv(32) or keeper.wait())
 
         try:
@@ -114,5 +185,5 @@ def kept(
 
 
 def run(command: Sequence[str], cwd: Path, env: Mapping[str, str], timeout: float) -> Finished:
-    with tempfile.TemporaryFile() as output, kept(command, cwd, env, output) as wait:
-        return Finished(wait(timeout), tail(output))
+    with Output() as output, kept(command, cwd, env, output) as wait:
+        return Finished(wait(timeout), output.text())

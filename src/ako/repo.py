@@ -7,13 +7,13 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ako import files, urls
-from ako.errors import Refusal, SetupError
+from ako import files, locks, process, urls
+from ako.errors import Refusal, SetupError, full_disk, is_full_disk
 
 _NETWORK_SECONDS = 600
 _QUIET = {
@@ -25,9 +25,10 @@ _QUIET = {
     "GIT_HTTP_LOW_SPEED_LIMIT": "1",
     "GIT_HTTP_LOW_SPEED_TIME": "30",
 }
+_LITERAL = {"GIT_LITERAL_PATHSPECS": "1"}
 _OF_A_TASK = re.compile(
     r"ako\.yaml|(harness|captured)\.py|(AGENTS|HINTS|ITERATIONS|REPORT)\.md|REPORT\.html"
-    r"|(input|solution|context|REPORT-images|\.claude/skills/ako)/.*"
+    r"|(input|solution|context|REPORT-images|\.ako|\.claude/skills/ako)/.*"
 )
 _UNFINISHED = {
     "rebase-merge": "rebase",
@@ -36,6 +37,12 @@ _UNFINISHED = {
     "CHERRY_PICK_HEAD": "cherry-pick",
     "REVERT_HEAD": "revert",
 }
+
+
+@dataclass(frozen=True)
+class Position:
+    branch: str | None
+    commit: str | None
 
 
 @dataclass(frozen=True)
@@ -123,8 +130,9 @@ def merge(current: bytes, base: bytes, other: bytes) -> bytes | None:
 
 
 class Repo:
-    def __init__(self, path: Path) -> None:
-        """The repository that holds the folder `path`."""
+    def __init__(self, path: Path, env: Mapping[str, str] | None = None) -> None:
+        """The repository that holds the folder `path`. `env` is for the commands that change it."""
+        self._env = dict(env or {})
         answer = _git(path, "rev-parse", "--show-toplevel", "--absolute-git-dir")
         if "dubious ownership" in answer.complaint:
             root = enclosing(path) or path
@@ -147,7 +155,8 @@ class Repo:
         files.write_tree(path, tree)
         _git(path, "init", "--quiet", "--initial-branch=main")
         repo = cls(path)
-        repo.commit(["."], message)
+        repo.stage([repo.root])
+        repo._do("commit", "--quiet", "--message", message, env=repo._author())
         return repo
 
     def command(self, words: str) -> str:
@@ -159,10 +168,13 @@ class Repo:
         return None if answer.status else answer.text
 
     def _do(self, *words: str, env: Mapping[str, str] | None = None) -> str:
-        answer = _git(self.root, *words, env=env)
+        answer = _git(self.root, *words, env={**self._env, **(env or {})})
+        if answer.status and (is_full_disk(answer.complaint) or not shutil.disk_usage(self._git_dir).free):
+            raise full_disk(f"git {words[0]} failed in {files.shown(self.root)}")
         if answer.status:
+            said = answer.complaint or answer.text or "it gave no reason, so a hook may have refused"
             raise Refusal(
-                f"git {words[0]} failed in {files.shown(self.root)}: {answer.complaint or answer.text}",
+                f"git {words[0]} failed in {files.shown(self.root)}: {process.last_lines(said, 40)}",
                 "Deal with what git says, then run this again.",
             )
         return answer.text
@@ -184,6 +196,10 @@ class Repo:
     def set_upstream(self, url: str) -> None:
         verb = "set-url" if self.remote_url("upstream") else "add"
         self._do("remote", verb, "--", "upstream", urls.redact(url))
+
+    def remove_upstream(self) -> None:
+        if self.remote_url("upstream"):
+            self._do("remote", "remove", "upstream")
 
     def fetch_upstream(self, url: str) -> None:
         _over_network(self.root, url, "fetch", "--quiet", "--prune", "upstream")
@@ -208,6 +224,9 @@ class Repo:
     def resolve(self, name: str = "HEAD") -> str | None:
         return self._ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
 
+    def position(self) -> Position:
+        return Position(self.branch(), self.resolve())
+
     def tip(self, branch: str) -> str | None:
         return self.resolve(f"refs/heads/{branch}")
 
@@ -225,8 +244,12 @@ class Repo:
         ahead, behind = self._do("rev-list", "--left-right", "--count", f"{ours}...{theirs}").split()
         return int(ahead), int(behind)
 
+    def owns(self, path: Path) -> bool:
+        """Whether it lies in this repository, and in none of its submodules."""
+        return enclosing(path.resolve()) == self.root
+
     def content(self, commit: str, path: Path) -> bytes | None:
-        answer = _git(self.root, "cat-file", "--filters", f"{commit}:{path.relative_to(self.root).as_posix()}")
+        answer = _git(self.root, "cat-file", "--filters", f"{commit}:{os.path.relpath(path.resolve(), self.root)}")
         return None if answer.status else answer.data
 
     def files_with(self, pattern: str) -> list[str]:
@@ -278,36 +301,50 @@ class Repo:
     def fast_forward(self, commit: str) -> None:
         self._do("merge", "--quiet", "--ff-only", "--no-overwrite-ignore", commit)
 
-    @contextmanager
-    def on_branch(self, branch: str) -> Iterator[None]:
-        """Move to a new branch at HEAD, marked as ako's, and come back if the block fails."""
-        previous, head = self.branch(), self.resolve()
-        if previous == branch:
-            yield
-            return
-        self._do("switch", "--quiet", "--no-track", "--create", branch)
-        try:
-            self._do("config", f"branch.{branch}.ako", "true")
-            yield
-        except BaseException:
-            if self.resolve() == head:
-                self._ask("switch", "--quiet", *([previous] if previous else ["--detach", str(head)]))
-                self._ask("branch", "--delete", branch)
-            raise
+    def locked(self) -> AbstractContextManager[None]:
+        """Several tasks may share a repository."""
+        return locks.holding(self._git_dir)
 
-    def commit(self, paths: Sequence[Path | str], message: str) -> str:
-        """Commit just these paths, hooks included. If that fails, the index is as it was."""
-        env = {"GIT_LITERAL_PATHSPECS": "1"}
-        if not (self._ask("var", "GIT_AUTHOR_IDENT") and self._ask("var", "GIT_COMMITTER_IDENT")):
-            for role in ("AUTHOR", "COMMITTER"):
-                env |= {f"GIT_{role}_NAME": "ako", f"GIT_{role}_EMAIL": "ako@localhost"}
-        names = [str(path) for path in paths]
-        head, index = self.resolve(), files.read(self._git_dir / "index")
-        try:
-            self._do("add", "--all", "--", *names, env=env)
-            self._do("commit", "--quiet", "--allow-empty", "--only", "--message", message, "--", *names, env=env)
-        except BaseException:
-            if self.resolve() == head:
-                files.write(self._git_dir / "index", index)
-            raise
-        return str(self.resolve())
+    def start_branch(self, branch: str) -> None:
+        """Move to a new branch at HEAD, marked as ako's."""
+        self._do("switch", "--quiet", "--no-track", "--create", branch)
+        self._do("config", f"branch.{branch}.ako", "true")
+
+    def return_to(self, before: Position, branch: str, new: bool) -> None:
+        """Undo `start_branch`, and one `commit` that was never staged. No file changes, and no hook runs."""
+        tip = self.tip(branch)
+        if self.branch() == branch and tip != before.commit:
+            if self.resolve(f"{tip}^") != before.commit:
+                return  # the user has gone on from there
+            self._do("update-ref", f"refs/heads/{branch}", str(tip := before.commit))
+        if self.branch() == branch != before.branch:
+            if before.branch:
+                self._do("symbolic-ref", "HEAD", f"refs/heads/{before.branch}")
+            else:
+                self._do("update-ref", "--no-deref", "HEAD", str(before.commit))
+        if new and tip and tip == before.commit == self.resolve():
+            self._do("branch", "--delete", branch)
+
+    def _author(self) -> dict[str, str]:
+        if self._ask("var", "GIT_AUTHOR_IDENT") and self._ask("var", "GIT_COMMITTER_IDENT"):
+            return {}
+        own = {"NAME": "ako", "EMAIL": "ako@localhost"}
+        return {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in own.items()}
+
+    def stage(self, paths: Sequence[Path], env: Mapping[str, str] | None = None) -> None:
+        env = {**_LITERAL, **(env or {})}
+        if present := [str(path) for path in paths if os.path.lexists(path)]:
+            self._do("add", "--all", "--", *present, env=env)
+        if gone := [str(path) for path in paths if not os.path.lexists(path)]:
+            self._do("update-index", "--remove", "--", *gone, env=env)
+
+    def commit(self, paths: Sequence[Path], message: str, index: Path) -> None:
+        """Commit just these paths, hooks included. It works on `index`, a copy, so `stage` them afterwards."""
+        if (self._git_dir / "index").exists():
+            shutil.copy2(self._git_dir / "index", index)
+        env = {"GIT_INDEX_FILE": str(index)}
+        self.stage(paths, env)
+        # Not by the variable, which the hooks would inherit.
+        names = [f":(literal){path.relative_to(self.root)}" if path != self.root else "." for path in paths]
+        words = ["--quiet", "--allow-empty", "--only", "--message", message, "--", *names]
+        self._do("commit", *words, env=env | self._author())

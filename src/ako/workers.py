@@ -8,7 +8,7 @@ from typing import Any
 
 from ako import files, machine, process
 from ako.conversation import Event, converse
-from ako.errors import AkoError, SetupError
+from ako.errors import AkoError, SetupError, full_disk, is_full_disk
 from ako.history import History
 from ako.records.bench import Comparison, Failure, Outcome, Timing
 from ako.records.codec import from_data
@@ -20,6 +20,7 @@ from ako.source.edits import Trace
 from ako.task import Task
 
 _MOST_RESTARTS = 12
+_COMPLAINTS = ("failed", "outcome", "broken", "error", "exit", "tuned")
 
 
 @dataclass
@@ -81,6 +82,8 @@ class _Attempt:
 
     def take(self, event: Event) -> None:
         answer = self.answer
+        if event["event"] in _COMPLAINTS and is_full_disk(repr(event)):  # which says nothing about the code
+            raise full_disk(f"the worker could not write a file while {self.text}")
         match event["event"]:
             case "ready":
                 answer.device = event["device"]

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from ako.commands.options import HERE, Json, TaskFolder, terminal
-from ako.errors import SetupError
 
 
 def preflight(
@@ -40,11 +39,7 @@ def scan(
     """
     from ako.stages import scan
 
-    if command and not trace:
-        return scan.of_command(command, terminal(context), budget)
-    if trace and not command:
-        return scan.of_trace(trace, terminal(context))
-    raise SetupError("ako scan needs exactly one source.", "Give --trace FILE, or -- and then the model's command.")
+    return scan.run(command or [], trace, terminal(context), budget)
 
 
 def init(
@@ -73,18 +68,7 @@ def init(
     """
     from ako.stages import init
 
-    hosted, imported = source or upstream or capture is not None, problem or solution or workloads
-    if source and not template and not imported:
-        return init.from_host(folder, source, upstream, terminal(context), name, capture)
-    if problem and not template and not hosted:
-        return init.from_problem(folder, problem, terminal(context), name, solution, workloads)
-    if template and not hosted and not imported:
-        return init.from_template(folder, template, terminal(context), name)
-    raise SetupError(
-        "ako init needs exactly one source.",
-        "Give --template NAME, --from FILE:FUNCTION or --import PATH. "
-        "Only --from takes --upstream and --capture, and only --import takes --solution and --workloads.",
-    )
+    return init.run(folder, terminal(context), name, template, source, upstream, capture, problem, solution, workloads)
 
 
 def templates(json: Json = False) -> object:
@@ -96,6 +80,17 @@ def templates(json: Json = False) -> object:
     from ako.records.stages import Templates
 
     return Templates(bundle.templates())
+
+
+def schema(json: Json = False) -> object:
+    """Print the JSON Schema of ako.yaml, for an editor.
+
+    Example: ako schema > ako.schema.json
+    """
+    from ako.records.stages import Schema
+    from ako.task import schema
+
+    return Schema(schema.data())
 
 
 def add(

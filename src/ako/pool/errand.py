@@ -39,7 +39,7 @@ def place() -> Place:
 
 
 def run(work: Callable[..., Any], task: Task, cwd: Path, env: Mapping[str, str]) -> Done:
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as output:
+    with tempfile.TemporaryDirectory() as folder, process.Output() as output:
         request, answer = Path(folder, "request"), Path(folder, "answer")
         request.write_bytes(pickle.dumps((work, task)))
         code = f"import {__name__} as errand; errand.main()"
@@ -47,7 +47,7 @@ def run(work: Callable[..., Any], task: Task, cwd: Path, env: Mapping[str, str])
         with process.started(command, cwd, {**os.environ, **env}, output) as child:
             status = child.wait()
         if status:
-            said = process.last_words(process.tail(output))
+            said = process.last_words(output.text())
             raise AkoError(
                 f"The process for {task.name} {process.describe_exit(status)}.\n{said}".strip(), "Try again."
             )

@@ -1,6 +1,7 @@
 """What the stages other than bench and profile return."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from ako.records.bench import Bench
 from ako.records.common import Entry, Evidence, Problem
@@ -53,6 +54,11 @@ class Templates:
 
 
 @dataclass(frozen=True)
+class Schema:
+    json_schema: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class Created:
     task: str
     name: str
@@ -100,6 +106,7 @@ class Port:
     unreached: list[str] = field(default_factory=list)
     next: str = ""
     tests: dict[str, str] = field(default_factory=dict)  # a test file that ako wrote -> its hash
+    reworked: str | None = None  # the snapshot of what a commit hook made of the solution
 
 
 @dataclass(frozen=True)

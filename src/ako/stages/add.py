@@ -3,7 +3,9 @@
 from pathlib import Path
 
 from ako import files
+from ako.change import Change, changing
 from ako.errors import SetupError
+from ako.history import History
 from ako.records.common import Progress
 from ako.records.stages import Added
 from ako.stages import upstream
@@ -22,6 +24,11 @@ def _locate(host: Host, given: Path) -> Path:
 
 def run(task: Task, given: Path, progress: Progress) -> Added:
     upstream.check(task, progress)
+    with History(task.path).apart_from_loops(), changing(task.path) as change:
+        return _add(load(task.path), given, change)  # another command may have added a file meanwhile
+
+
+def _add(task: Task, given: Path, change: Change) -> Added:
     if not task.host:
         raise SetupError("This task has no host to take a file from.", "Put the file into input/ and solution/.")
     path = _locate(task.host, given)
@@ -39,6 +46,6 @@ def run(task: Task, given: Path, progress: Progress) -> Added:
         changes[f"input/{name}"] = data
     if not (task.path / "solution" / name).exists():
         changes[f"solution/{name}"] = data or b""
-    with files.changing(task.path, changes):
-        load(task.path)
+    change.write(files.under(task.path, changes))
+    load(task.path)
     return Added(name, place, data is None, f"edit {files.shown(task.path / 'solution' / name)}")

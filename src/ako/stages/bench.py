@@ -1,23 +1,18 @@
 """Checking and timing the solution, and keeping the run."""
 
 import functools
-import re
-import threading
+from contextlib import ExitStack
 from dataclasses import replace
 
-from ako import bundle, files, history, machine, pool, words
-from ako.errors import Refusal, SetupError
+from ako import files, history, machine, pool
+from ako.errors import SetupError
 from ako.history import History
 from ako.records.bench import Bench
 from ako.records.common import Progress
 from ako.records.job import TIMEOUT, Depth
 from ako.records.loop import INSIDE
-from ako.repo import Repo, enclosing
-from ako.stages import peers, upstream, verdict
+from ako.stages import logbook, peers, upstream, verdict
 from ako.task import Task
-
-_TABLE = re.compile(r"^\| *Iter *\|.*\n(?:\|.*\n)+", re.M)
-_COMMITTING = threading.Lock()  # several tasks may share a repository
 
 
 def run(
@@ -45,7 +40,11 @@ def run(
         timeout=timeout,
         with_peers=with_peers,
     )
-    bench = keep(task, site.run(work, task, progress), progress)
+    with ExitStack() as stack:
+        if hypothesis:  # a gain is one over the best, which must not change meanwhile
+            stack.enter_context(History(task.path).apart_from_loops())
+            stack.enter_context(History(task.path).turn("iteration", progress.step))
+        bench = keep(task, site.run(work, task, progress), progress)
     return replace(bench, error=bench.error or peers.missing_in_ci(task, bench))
 
 
@@ -88,7 +87,7 @@ def keep(task: Task, bench: Bench, progress: Progress, kind: str = "bench") -> B
     store = History(task.path)
     with store.locked():
         entries = store.entries()
-        number = max((entry.run for entry in entries), default=0) + 1
+        number = store.next_run()
         best, stalls = history.best(entries), history.stalls(entries)
         bench = replace(bench, run=number, best=best.iteration if best else None, stalls=stalls)
         if bench.hypothesis:
@@ -100,10 +99,11 @@ def keep(task: Task, bench: Bench, progress: Progress, kind: str = "bench") -> B
             bench = replace(bench, replay=command, error=replace(bench.error, hint=f"Replay it: {command}"))
         bench = replace(bench, next=_next(task, bench, kind))
         summary = {key: getattr(bench, key) for key in ("verdict", "speedup", "iteration", "hypothesis", "gain")}
-        store.add(number, kind, bench.evidence.solution, bench, **summary)
-        if bench.iteration:
-            _write_iteration(task, bench)
-            bench = replace(bench, commit=_commit(task, bench, progress))
+        if not bench.iteration:
+            store.keep(kind, bench.evidence.solution, bench, **summary)
+        else:
+            stored = store.additions(number, kind, bench.evidence.solution, bench, **summary)
+            bench = replace(bench, commit=logbook.enter(task, bench, stored, progress))
     return bench
 
 
@@ -123,38 +123,3 @@ def _next(task: Task, bench: Bench, kind: str) -> str:
     if bench.verdict in ("faster", "untimed"):
         return task.command("port" if task.host else "report" if bench.depth == "full" else "bench --full")
     return f"{task.command('profile')}, or {edit}"
-
-
-def _write_iteration(task: Task, bench: Bench) -> None:
-    path = task.path / "ITERATIONS.md"
-    found = files.read(path)
-    text = (
-        found.decode(errors="surrogateescape") if found else bundle.render("scaffold/iterations.md.j2", name=task.name)
-    )
-    newline = "\r\n" if "\r\n" in text else "\n"
-    text, title = text.replace("\r\n", "\n").rstrip("\n") + "\n", words.markdown(bench.hypothesis)
-    times = [case.solution_us for case in bench.cases if case.solution_us]
-    status = f"{bench.verdict}, {'gain' if bench.gain else 'no gain'}" if bench.speedup else bench.verdict
-    runtime = words.duration(sum(times) / len(times) if times else None)
-    if table := _TABLE.search(text):
-        row = f"| {bench.iteration} | {title} | {words.ratio(bench.speedup)} | {runtime} | {status} |\n"
-        text = text[: table.end()] + row + text[table.end() :]
-    lines = [f"### Iter {bench.iteration} — {title}", "", f"- **Hypothesis:** {title}", f"- **Result:** {status}"]
-    lines += [f"  - {words.markdown(words.change(case))}" for case in bench.cases if case.speedup]
-    lines += [f"  - {words.markdown(bench.error.message)}"] if bench.error else []
-    lines += [f"- **Next:** {words.markdown(bench.next or 'mend the solution')}"]
-    files.write(path, "\n".join([text, *lines, ""]).replace("\n", newline).encode(errors="surrogateescape"))
-
-
-def _commit(task: Task, bench: Bench, progress: Progress) -> str | None:
-    """Commit the task, on a branch that ako made for it. A port's branch holds only the port."""
-    try:
-        repo = Repo(task.path) if enclosing(task.path) else None
-        if not repo or not (repo.branch() or "").startswith("opt/") or not repo.made_by_ako(repo.branch()):
-            return None
-        repo.require_settled()
-        with _COMMITTING:
-            return repo.commit([task.path], f"[iter {bench.iteration}] {' '.join(str(bench.hypothesis).split())}")
-    except (Refusal, SetupError) as error:
-        progress.warn(f"The iteration is logged, but not committed. {error.message} {error.hint}")
-        return None

@@ -32,7 +32,7 @@ def build(folder: Path, progress: Progress, fusion: bool = False) -> tasks.Task:
         "demo/ako.yaml.j2", fusion=fusion, upstream=edit.scalar(str(canonical.root)), gpu=machine.gpu()
     )
     harness = bundle.render("demo/harness.py.j2", fusion=fusion)
-    files.write_tree(path, {tasks.TASK_FILE: settings.encode(), "harness.py": harness.encode()})
+    files.write_tree(path, {tasks.TASK_FILE: edit.with_format(settings.encode()), "harness.py": harness.encode()})
     if fusion:
         add.run(tasks.load(path), host.root / _FUSED[1], progress)
     files.write_tree(path / "solution", bundle.tree(f"demo/{variant}"))

@@ -3,21 +3,46 @@
 import os
 import re
 from collections.abc import Iterable
-from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
 
-from ako import bundle, files, problems, urls
+from ako import bundle, change, files, problems, urls
 from ako.errors import Refusal, SetupError
 from ako.records.common import Progress, retell
 from ako.records.stages import Created
 from ako.repo import Repo
 from ako.source import signature
 from ako.stages import capture, upstream
-from ako.task import TASK_FILE, edit, load
+from ako.task import TASK_FILE, edit, load, schema
 from ako.task.load import NAME, NAME_HINT
 from ako.task.model import import_root, module_name
 
 _SKILL = ".claude/skills/ako/SKILL.md"
+
+
+def run(
+    folder: Path | None,
+    progress: Progress,
+    name: str | None,
+    template: str | None,
+    source: str | None,
+    url: str | None,
+    command: str | None,
+    problem: Path | None,
+    solution: Path | None,
+    workloads: Path | None,
+) -> Created:
+    hosted, imported = source or url or command is not None, problem or solution or workloads
+    if source and not template and not imported:
+        return from_host(folder, source, url, progress, name, command)
+    if problem and not template and not hosted:
+        return from_problem(folder, problem, progress, name, solution, workloads)
+    if template and not hosted and not imported:
+        return from_template(folder, template, progress, name)
+    raise SetupError(
+        "ako init needs exactly one source.",
+        "Give --template NAME, --from FILE:FUNCTION or --import PATH. "
+        "Only --from takes --upstream and --capture, and only --import takes --solution and --workloads.",
+    )
 
 
 def from_template(folder: Path | None, template: str, progress: Progress, name: str | None = None) -> Created:
@@ -85,9 +110,8 @@ def from_host(
         **(captured.harness.tree if captured else {}),
         **sides,
     }
-    created = _create(folder, name, tree, progress, module_name(root, place))
+    created = _create(folder, name, tree, progress, module_name(root, place), None if found else (repo, canonical))
     if not found:
-        repo.set_upstream(canonical)
         progress.say(f"Added upstream to {files.shown(repo.root)}: {urls.redact(canonical)}")
     return created
 
@@ -100,7 +124,8 @@ def name_in_task(place: str, taken: list[str]) -> str:
 
 
 def _home(folder: Path | None, name: str) -> Path:
-    return (folder or Path(name)).resolve()
+    change.settle(found := (folder or Path(name)).resolve())
+    return found
 
 
 def _checked(name: str) -> str:
@@ -130,25 +155,36 @@ def _require_room(folder: Path, tree: Iterable[str]) -> None:
         )
 
 
-def _create(folder: Path, name: str, tree: files.Tree, progress: Progress, module: str | None = None) -> Created:
+def _create(
+    folder: Path,
+    name: str,
+    tree: files.Tree,
+    progress: Progress,
+    module: str | None = None,
+    remote: tuple[Repo, str] | None = None,
+) -> Created:
+    """`remote` is a host that lacks `upstream`, and its canonical URL."""
     _require_room(folder, tree)
     guides = _guides(name)
     kept = [file for file in guides if os.path.lexists(folder / file)]
     tree |= {file: data for file, data in guides.items() if file not in kept}
-    branch = commit = repo = None
-    with ExitStack() as stack:
-        if root := upstream.ako4all_root(folder):
-            repo, url, branch = Repo(root), upstream.ako4all_url(), f"opt/{name}"
-            again = f"ako preflight {files.quoted(root)}"
-            upstream.verify(repo, url, progress, again, f"{again} --fix")
-            repo.require_clean(ignoring=None if folder == root else folder)
-            if repo.tip(branch) and repo.branch() != branch:
-                raise Refusal(f"The branch {branch} exists already.", "Give the task another name: --name NAME")
-            tree[TASK_FILE] += f"upstream: {edit.scalar(urls.redact(url))}\n".encode()
-            stack.enter_context(repo.on_branch(branch))
-        stack.enter_context(files.changing(folder, tree))
+    repo = Repo(root) if (root := upstream.ako4all_root(folder)) else None
+    branch, commit = f"opt/{name}" if repo else None, None
+    if repo and branch:
+        url, again = upstream.ako4all_url(), f"ako preflight {files.quoted(repo.root)}"
+        upstream.verify(repo, url, progress, again, f"{again} --fix")
+        repo.require_clean(ignoring=None if folder == root else folder)
+        if repo.tip(branch) and repo.branch() != branch:
+            raise Refusal(f"The branch {branch} exists already.", "Give the task another name: --name NAME")
+        tree[TASK_FILE] += f"upstream: {edit.scalar(urls.redact(url))}\n".encode()
+    tree[TASK_FILE] = edit.with_format(tree[TASK_FILE])
+    with change.changing(folder, repo) as pending:
+        _require_room(folder, tree)  # now that no other command can get in
+        pending.write(files.under(folder, tree | {schema.PLACE: schema.text().encode()}))
         task = load(folder)
-        if repo:
-            commit = repo.commit([folder], f"[baseline] {name}")
+        if remote:
+            pending.add_upstream(*remote)
+        if repo and branch:
+            commit = pending.commit(repo, branch, [folder], f"[baseline] {name}")
     todo = "fill in the places marked FILL IN in ako.yaml and harness.py, then " * (b"FILL IN" in tree["harness.py"])
     return Created(str(folder), name, sorted(tree), kept, module, branch, commit, todo + task.command("bench"))

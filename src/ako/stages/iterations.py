@@ -2,7 +2,7 @@
 
 import re
 
-from ako import files, history
+from ako import change, files, history
 from ako.errors import SetupError
 from ako.history import History
 from ako.records.common import Entry, Progress
@@ -38,7 +38,8 @@ def _choose(task: Task, entries: list[Entry], which: str) -> Entry | None:
 
 def restore(task: Task, which: str, progress: Progress) -> Restored:
     upstream.check(task, progress)
-    return bring_back(task, which)
+    with History(task.path).apart_from_loops():
+        return bring_back(task, which)
 
 
 def bring_back(task: Task, which: str) -> Restored:
@@ -52,13 +53,15 @@ def bring_back(task: Task, which: str) -> Restored:
         current, saved = files.read_tree(folder), None
         # Files that have no place in the host belong to no iteration, so they stay.
         stale = [name for name in current if name not in wanted and (not task.host or name in task.host.files)]
+        changes = files.under(folder, dict.fromkeys(stale) | {n: d for n, d in wanted.items() if current.get(n) != d})
         if stale or any(current.get(name, data) != data for name, data in wanted.items()):
             digest = store.snapshot(current).name
             known = next((e for e in reversed(history.iterations(entries)) if e.solution == digest), None)
             saved = str(known.iteration) if known else f"r{store.next_run()}"
             if not known:
-                store.add(store.next_run(), "edit", digest, {})
-        files.write_tree(folder, {**dict.fromkeys(stale), **wanted})
+                changes = {**store.additions(store.next_run(), "edit", digest, {}), **changes}
+        if changes:
+            change.write(task.path, changes)
     restored = (
         "the baseline" if not entry else f"iteration {entry.iteration}" if entry.iteration else f"run {entry.run}"
     )

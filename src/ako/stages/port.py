@@ -2,17 +2,20 @@
 
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from ako import evidence, files, machine, words
+from ako import change, evidence, files, machine, words
 from ako.errors import Refusal, SetupError
 from ako.history import History
-from ako.patches import apply, diff
+from ako.patches import Changes, apply, diff
 from ako.records.bench import Bench
 from ako.records.common import Progress
 from ako.records.job import TIMEOUT
 from ako.records.loop import INSIDE
 from ako.records.stages import Port
+from ako.repo import Repo
 from ako.stages import bench as bench_stage
 from ako.stages import hosttests, upstream
 from ako.task import Task
@@ -25,9 +28,20 @@ def standing(task: Task) -> tuple[Port, files.Tree] | None:
     assert task.host
     store, current, baseline = History(task.path), task.host.current(), task.baseline()
     for port in store.latest("port", Port):
-        if (tree := store.tree(port.solution)) and apply(current, baseline, tree) == ({}, []):
+        tree, held = store.tree(port.solution), store.tree(port.reworked or port.solution)
+        if tree and held and apply(current, baseline, held) == ({}, []):
+            if port.changed and not port.commit:  # ako was killed just after it
+                port = replace(port, commit=Repo(task.host.path).tip(port.branch))
             return port, tree
     return None
+
+
+def _base(task: Task, earlier: tuple[Port, files.Tree] | None, solution: files.Tree) -> files.Tree:
+    """What the solution is a change to."""
+    if not earlier:
+        return task.baseline()
+    port, tree = earlier
+    return (port.reworked and tree != solution and History(task.path).tree(port.reworked)) or tree
 
 
 def _require_verdict(task: Task, bench: Bench, accept: Sequence[str], progress: Progress) -> None:
@@ -53,6 +67,50 @@ def _message(task: Task, bench: Bench) -> str:
     return "\n".join([title, "", f"Verdict of `ako bench --full`{machine}: {bench.verdict}.", *timed])
 
 
+def _hooks_advice(task: Task, rewritten: files.Tree, refusal: Refusal) -> Refusal:
+    if not rewritten or not task.host:
+        return refusal
+    name, data = next(iter(rewritten.items()))
+    kept = change.undone(task.path) / files.digest(data) / (task.host.path / task.host.files[name]).resolve().name
+    return Refusal(
+        f"{refusal.message}\nA commit hook rewrote {', '.join(rewritten)}. The host is as it was.",
+        f"Take its version, and port again: cp {files.quoted(kept)} {files.quoted(task.path / 'solution' / name)}",
+    )
+
+
+def _commit(
+    task: Task, repo: Repo, port: Port, places: Changes, message: str, current: files.Tree, progress: Progress
+) -> Port:
+    host, store = task.host, History(task.path)
+    assert host
+
+    def rewritten() -> files.Tree:
+        return {name: data for name, data in host.current().items() if data != written.get(name)}
+
+    with store.apart_from_loops(), store.locked():
+        with change.changing(task.path, repo) as pending:
+            repo.require_clean(ignoring=task.path)
+            if host.current() != current:
+                raise Refusal("The host changed while the solution was being checked.", "Port again.")
+            number, changes = store.next_run(), files.under(host.path, places)
+            pending.write({**store.additions(number, "port", port.solution, port, verdict=port.verdict), **changes})
+            written = host.current()
+            try:
+                port = replace(port, commit=pending.commit(repo, port.branch, list(changes), message))
+            except Refusal as refusal:
+                raise _hooks_advice(task, rewritten(), refusal) from None
+        if names := rewritten():
+            progress.warn(
+                f"A commit hook rewrote {', '.join(names)}, so the host's code is not what was measured. Validate it."
+            )
+        with suppress(OSError):  # the port is made, whether or not there is room for these details
+            if names and files.tree_digest(written) == port.solution:
+                port = replace(port, reworked=store.snapshot(host.current()).name)
+            for path, data in store.record_file(number, port).items():
+                files.write(path, data)
+    return port
+
+
 def run(
     task: Task,
     progress: Progress,
@@ -73,7 +131,7 @@ def run(
     current, earlier, digest = host.current(), standing(task), files.tree_digest(solution)
     if not earlier and solution == task.baseline():
         raise Refusal("There is nothing to port: the solution is the baseline.", "Edit the files in solution/.")
-    changes, conflicts = apply(current, earlier[1] if earlier else task.baseline(), solution)
+    changes, conflicts = apply(current, _base(task, earlier, solution), solution)
     tests = dict(earlier[0].tests) if earlier else {}
     test_file = hosttests.prepare(task, repo, with_tests, tests) if with_tests else None
     if earlier and not changes and not conflicts and not test_file:
@@ -105,36 +163,32 @@ def run(
         places[test_file.place], tests[test_file.place] = text, files.digest(text)
     shown = diff({place: (files.read(host.path / place), data) for place, data in places.items()})
     message = _message(task, bench) if changes else f"Add tests of {task.name}"
-    commit, came_from = None, earlier[0].came_from if earlier else repo.branch() or repo.resolve()
-    if places and not dry_run:
-        repo.require_clean(ignoring=task.path)
-        if host.current() != current:
-            raise Refusal("The host changed while the solution was being checked.", "Port again.")
-        progress.step("Committing")
-        with repo.on_branch(branch), files.changing(host.path, places):
-            commit = repo.commit([host.path / place for place in places], message)
+    came_from = earlier[0].came_from if earlier else repo.branch() or repo.resolve()
     again = ["port", *(f"--accept={verdict}" for verdict in accept if verdict == bench.verdict)]
     again += ["--with-tests", test_file.place] if test_file else []
     following = task.command(shlex.join(again) if dry_run and places else "validate")
-    if test_file and commit:
-        progress.say(
-            f"To gate on the new tests, add this under validate.tests: pytest -q {shlex.quote(test_file.place)}"
-        )
     port = Port(
         bench.verdict,
         branch,
         digest,
         list(places),
         shown,
-        bool(commit),
-        dry_run,
-        commit,
-        came_from,
-        [*accept],
-        bench.unreached,
-        following,
-        tests,
+        changed=bool(places) and not dry_run,
+        dry_run=dry_run,
+        came_from=came_from,
+        accepted=[*accept],
+        unreached=bench.unreached,
+        next=following,
+        tests=tests,
+        reworked=earlier[0].reworked if earlier and not changes else None,
     )
-    if not dry_run and (places or not earlier):
+    if port.changed:
+        progress.step("Committing")
+        port = _commit(task, repo, port, places, message, current, progress)
+    elif not dry_run and not earlier:
         History(task.path).keep("port", digest, port, verdict=bench.verdict)
+    if test_file and port.commit:
+        progress.say(
+            f"To gate on the new tests, add this under validate.tests: pytest -q {shlex.quote(test_file.place)}"
+        )
     return port

@@ -153,6 +153,8 @@ def _compare_with_upstream(task: tasks.Task, repo: Repo, url: str, progress: Pro
         return
     fork, baseline, solution = repo.merge_base("HEAD", tip), task.baseline(), files.read_tree(task.path / "solution")
     for name, place in task.host.files.items():
+        if not repo.owns(task.host.path / place):
+            continue
         theirs = repo.content(tip, task.host.path / place)
         untouched = fork and theirs == repo.content(fork, task.host.path / place) != repo.content(
             "HEAD", task.host.path / place

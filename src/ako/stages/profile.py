@@ -46,11 +46,12 @@ def taken(task: Task, progress: Progress, case: int | None = None, timeout: floa
         for side, tree in sides.items():
             name = f"{side}-{files.tree_digest(tree)[:8]}-case{task.kernel.cases.index(probe.case) + 1}.ncu-rep"
             report = store.folder("profiles") / name
-            report.unlink(missing_ok=True)
             job = workers.job(task, "launch", {"baseline": sides["baseline"], side: tree}, probes=[probe])
-            answer = _succeeded(task, workers.run(task, job, progress, timeout, ncu.wrapper(tool, report)))
-            ncu.require_report(answer.output, report)
-            launches[side], reports[side] = ncu.read(report), str(report)
+            with store.turn("profile", progress.step):
+                report.unlink(missing_ok=True)
+                answer = _succeeded(task, workers.run(task, job, progress, timeout, ncu.wrapper(tool, report)))
+                ncu.require_report(answer.output, report)
+                launches[side], reports[side] = ncu.read(report), str(report)
     else:
         missing = "ncu" if machine.gpu() else "GPU"
         progress.say(f"No {missing} here, so the kernels are compiled for sm_90 and not run.")

@@ -3,7 +3,7 @@
 import base64
 from typing import Any
 
-from ako import bundle, charts, evidence, files, history, patches, words
+from ako import bundle, change, charts, evidence, files, history, patches, words
 from ako.errors import SetupError
 from ako.history import History
 from ako.records.bench import Bench
@@ -75,5 +75,5 @@ def run(task: Task, progress: Progress, html: bool = False) -> Written:
     tree = {"REPORT.md": markdown.encode(errors="replace")} | {copies[path]: data for path, data in pictures.items()}
     if html:
         tree["REPORT.html"] = _page(task, values, solution, pictures).encode(errors="replace")
-    files.write_tree(task.path, tree)
+    change.write(task.path, files.under(task.path, tree))
     return Written(str(task.path / "REPORT.md"), markdown, str(task.path / "REPORT.html") if html else None)

@@ -134,3 +134,11 @@ def of_trace(path: Path, progress: Progress) -> Scan:
     kernels, whole = _ranked(found.totals, sites)
     advice = "To see where Triton kernels are launched, record with with_stack=True, or run this in their repository."
     return Scan(kernels, whole, notes=[] if sites else [advice], next=_next(kernels, None))
+
+
+def run(command: Sequence[str], trace: Path | None, progress: Progress, budget: float | None = None) -> Scan:
+    if command and not trace:
+        return of_command(command, progress, budget)
+    if trace and not command:
+        return of_trace(trace, progress)
+    raise SetupError("ako scan needs exactly one source.", "Give --trace FILE, or -- and then the model's command.")

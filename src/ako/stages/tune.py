@@ -6,7 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from ako import evidence, files, machine, pool, workers
+from ako import change, evidence, files, machine, pool, workers
 from ako.errors import Refusal, SetupError
 from ako.history import History
 from ako.records.codec import from_data
@@ -66,8 +66,13 @@ def run(
     timeout: float = TIMEOUT,
     site: pool.Site = pool.HERE,
 ) -> Tuning:
-    started = time.monotonic()
     upstream.check(task, progress)
+    with History(task.path).apart_from_loops(), History(task.path).turn("search", progress.step):
+        return _tune(task, progress, budget, fresh, timeout, site)
+
+
+def _tune(task: Task, progress: Progress, budget: float, fresh: bool, timeout: float, site: pool.Site) -> Tuning:
+    started = time.monotonic()
     solution, store = task.solution(), History(task.path)
     for old in store.folder("tuning").glob("*.jsonl") if fresh else ():
         old.unlink(missing_ok=True)
@@ -101,8 +106,8 @@ def run(
         number = store.next_run()
         undo = task.command(f"restore r{number}") if changes else None
         tuning = replace(tuning, run=number, undo=undo, seconds=round(time.monotonic() - started, 3))
-        with files.changing(task.path / "solution", changes):
-            store.add(number, "tune", known.solution, tuning)
+        stored = store.additions(number, "tune", known.solution, tuning)
+        change.write(task.path, {**stored, **files.under(task.path / "solution", changes)})
     return tuning
 
 

@@ -88,7 +88,11 @@ def run(
         raise SetupError(
             "The host holds the baseline, so there is nothing to validate.", f"Port first: {task.command('port')}"
         )
-    if task.host and patches.apply(ported, task.baseline(), task.solution()) != ({}, []):
+    if (
+        task.host
+        and solution != task.solution()
+        and patches.apply(ported, task.baseline(), task.solution()) != ({}, [])
+    ):
         progress.warn(
             f"The host does not hold solution/, and it is the host that is gated. Port it: {task.command('port')}"
         )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from ako.task import document
+from ako.task import document, schema
 
 
 def scalar(text: str) -> str:
@@ -35,6 +35,14 @@ def with_host_file(path: Path, name: str, place: str) -> bytes:
     end += len(re.split(r"[\r\n]", text[end:], maxsplit=1)[0])
     newline = "\r\n" if "\r\n" in text else "\n"
     return f"{text[:end]}{newline}{' ' * key.start_mark.column}{entry}{text[end:]}".encode()
+
+
+def with_format(data: bytes) -> bytes:
+    """A new task file, with its format's version and a line by which editors find the schema."""
+    head = f"# yaml-language-server: $schema={schema.PLACE}\n"
+    comments = re.match(r"(#.*\n)*", text := data.decode())
+    at = comments.end() if comments else 0
+    return f"{text[:at]}{head}format: {schema.FORMAT}\n{text[at:]}".encode()
 
 
 def with_name(data: bytes, name: str) -> bytes:

@@ -8,27 +8,20 @@ from ako.formats import modeltime
 from ako.records.job import BOUNDS, Tolerance
 from ako.records.model import Metric, Model
 from ako.records.stages import GATES
+from ako.task import schema
 from ako.task.document import Value, nearest
 from ako.task.model import Validate
 
 _SECONDS = ("timeout", "budget")
 _GROWTHS = ("max_memory_growth", "max_cold_start_growth")
-_OTHERS = (
-    "cwd",
-    "json",
-    "regex",
-    "unit",
-    "runs",
-    "max_regression",
-    "require_gain",
-    "tolerance",
-    "min_psnr",
-    "cold_start",
-)
+
+
+def bounds(value: Value) -> Tolerance:
+    return Tolerance(**{key: bound.number() for key, bound in value.mapping((), BOUNDS).items()})
 
 
 def read(value: Value, folder: Path) -> Validate:
-    keys = value.mapping((), ("tests", "model", "allow_skip", "timeout"))
+    keys = schema.entries(value, "validate")
     tests, allowed = (keys[key].items() if key in keys else [] for key in ("tests", "allow_skip"))
     for item in allowed:
         if item.text() not in GATES:
@@ -61,7 +54,7 @@ def _metric(keys: dict[str, Value]) -> Metric:
 
 
 def _model(value: Value, folder: Path) -> Model:
-    keys = value.mapping(("command",), (*_OTHERS, *_SECONDS, *_GROWTHS))
+    keys = schema.entries(value, "validate", "model")
     given: dict[str, Any] = {key: keys[key].number(1) for key in (*_SECONDS, "min_psnr") if key in keys}
     given |= {key: keys[key].number() for key in _GROWTHS if key in keys}
     if "runs" in keys:
@@ -77,6 +70,5 @@ def _model(value: Value, folder: Path) -> Model:
     if "tolerance" in keys and str(keys["tolerance"].plain()).lower() == "exact":
         given["exact"] = True
     elif "tolerance" in keys:
-        bounds = keys["tolerance"].mapping((), BOUNDS)
-        given["tolerance"] = Tolerance(**{key: bound.number() for key, bound in bounds.items()})
+        given["tolerance"] = bounds(keys["tolerance"])
     return Model(keys["command"].text(), metric=_metric(keys), **given)

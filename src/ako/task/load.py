@@ -8,13 +8,13 @@ import shutil
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ako import files, urls
+from ako import change, files, urls
 from ako.errors import SetupError
 from ako.records.capture import Usage
 from ako.records.cases import DTYPES, Case, dtype_name, is_size
 from ako.records.job import BOUNDS, Kernel, Tolerance
 from ako.records.tuning import Space
-from ako.task import document, gates, space
+from ako.task import document, gates, schema, space
 from ako.task.document import Value, nearest
 from ako.task.model import Host, Peer, Task, Validate, import_root
 
@@ -22,11 +22,6 @@ TASK_FILE = "ako.yaml"
 MAX_GRID = 10_000
 NAME = re.compile(r"(?!.*(\.\.|\.lock$|\.$))\w[\w.-]*")
 NAME_HINT = "It becomes part of a branch name: use letters, digits, `_`, `-` and `.`."
-_REQUIRED = ("name", "entry", "inputs", "cases")
-_OPTIONAL = (
-    *("reference", "flops", "grid", "vary", "mutates", "fixed", "views", "grad", "tolerance"),
-    *("upstream", "host", "validate", "tune", "peers", "usage"),
-)
 
 
 def home(folder: Path) -> Path:
@@ -35,14 +30,16 @@ def home(folder: Path) -> Path:
 
 def load(folder: Path) -> Task:
     folder = home(folder)
-    data = files.read(folder / TASK_FILE)
-    if data is None:
+    change.settle(folder)
+    if not (folder / TASK_FILE).is_file():
         raise SetupError(
             f"{folder} is not a task: it has no {TASK_FILE}.",
             "Name a task's folder, or make one: ako init DIR --template rmsnorm",
         )
-    file = files.shown(folder / TASK_FILE)
-    top = document.parse(document.decode(data, file), file).mapping(_REQUIRED, _OPTIONAL)
+    with (folder / TASK_FILE).open("rb") as stream:
+        file, data = files.shown(folder / TASK_FILE), stream.read(document.MAX_BYTES + 1)
+    schema.require_known_format(root := document.parse(document.decode(data, file), file))
+    top = schema.entries(root)
     if not NAME.fullmatch(top["name"].text()):
         top["name"].fail("has characters that cannot be used", NAME_HINT)
     host = _host(top["host"], folder) if "host" in top else None
@@ -139,18 +136,15 @@ def _peer(value: Value, folder: Path, host: Host | None) -> Peer:
 
 
 def _tolerance(value: Value, mutates: list[str]) -> dict[str, Tolerance]:
-    def bounds(item: Value) -> Tolerance:
-        return Tolerance(**{key: bound.number() for key, bound in item.mapping((), BOUNDS).items()})
-
     if not value.is_mapping:
         value.fail("must be `exact` or a mapping", "For example {bfloat16: {rtol: 1e-2, atol: 2e-2}}.")
     entries = value.mapping()
     if any(key in BOUNDS for key in entries):
-        return {"*": bounds(value)}
+        return {"*": gates.bounds(value)}
     for key, item in entries.items():
         if key not in mutates and not dtype_name(key):
             item.fail("is neither a dtype nor an argument in `mutates`", nearest(key, [*DTYPES, *mutates, *BOUNDS]))
-    return {key if key in mutates else str(dtype_name(key)): bounds(item) for key, item in entries.items()}
+    return {key if key in mutates else str(dtype_name(key)): gates.bounds(item) for key, item in entries.items()}
 
 
 def _inside(value: Value, text: str, what: str) -> str:
@@ -161,7 +155,7 @@ def _inside(value: Value, text: str, what: str) -> str:
 
 
 def _host(value: Value, folder: Path) -> Host:
-    keys = value.mapping(("path", "upstream", "files"), ("pythonpath", "python"))
+    keys = schema.entries(value, "host")
     path = (folder / Path(keys["path"].text()).expanduser()).resolve()
     if not path.is_dir():
         keys["path"].fail(f"leads to {path}, which is no folder", "It is relative to the task's folder.")
@@ -192,7 +186,7 @@ def _python(value: Value, folder: Path) -> str:
 
 
 def _usage(value: Value, cases: list[Case]) -> Usage:
-    keys = value.mapping(("calls",), ("model_ms", "device"))
+    keys = schema.entries(value, "usage")
     calls = [round(item.number()) for item in keys["calls"].items()]
     if len(calls) != len(cases) or not any(calls):
         keys["calls"].fail(

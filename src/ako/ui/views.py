@@ -1,5 +1,6 @@
 """Each record, for a person to read. The next step comes last."""
 
+import json
 from pathlib import Path
 
 from rich.console import Console
@@ -21,6 +22,7 @@ from ako.records.stages import (
     Port,
     Preflight,
     Restored,
+    Schema,
     Servers,
     Templates,
     Validation,
@@ -30,6 +32,7 @@ from ako.records.tuning import Tuning
 from ako.ui import batch, bench, scan, tuning
 from ako.ui.tables import indented, table
 
+_LOG_ROWS = 200
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _STOPS = {"iterations": "at the count", "budget": "at the time budget", "target": "at the target", "agent": "early"}
 
@@ -76,6 +79,8 @@ def show(console: Console, record: object, last: bool, verbose: bool = False) ->
             console.print(files.shown(Path(record.html)))
         case Written():
             console.file.write(record.markdown)
+        case Schema():
+            console.file.write(f"{json.dumps(record.json_schema, indent=2)}\n")
         case Chain():
             console.print(f"Ran {', '.join(record.stages)}. Verdict: {record.verdict}.")
         case Servers():
@@ -185,6 +190,13 @@ def _log(console: Console, log: Log) -> None:
     if not log.iterations:
         console.print('No iteration yet. Log one: ako bench -m "HYPOTHESIS"')
         return
-    _iterations(console, log.iterations, log.best)
+    shown = [entry for entry in log.iterations[:-_LOG_ROWS] if entry.iteration == log.best] + log.iterations[
+        -_LOG_ROWS:
+    ]
+    if hidden := len(log.iterations) - len(shown):
+        console.print(
+            f"{words.count(hidden, 'earlier iteration')} left out; --json and ITERATIONS.md have all.", style="dim"
+        )
+    _iterations(console, shown, log.best)
     if log.stalls >= STALLS_BEFORE_PROFILE:
         console.print(f"{log.stalls} iterations without a gain: profile again and change direction.", style="yellow")

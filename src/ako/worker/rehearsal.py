@@ -1,5 +1,6 @@
 """Paying for first uses ahead of a job: imports in the server, CUDA and its lazily loaded kernels in the spare."""
 
+import importlib
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -19,6 +20,7 @@ def preload() -> None:
     """What needs no GPU, and so can be done before a fork."""
     if launches.INTERPRETED:
         interpreter.mend()
+        importlib.import_module("torch._dynamo")  # most of a small task's full check
         return
     with suppress(ImportError):
         from triton.runtime.cache import triton_key

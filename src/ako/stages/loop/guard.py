@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from ako import files, history
+from ako import change, files, history
 from ako.history import History
 from ako.records.common import Evidence
 from ako.records.loop import State
@@ -62,11 +62,12 @@ class Guard:
             link.unlink()
         added = dict.fromkeys(self.task / "input" / name for name in files.read_tree(self.task / "input"))
         changed = {path: data for path, data in (added | self.originals).items() if files.read(path) != data}
-        for path, data in changed.items():
+        for path in changed:
             _set_aside(path, self.task, aside)
             if path.resolve().is_relative_to(self.task / "solution"):  # it has become a link
                 path.unlink()
-            files.write(path, data)
+        if changed:
+            change.write(self.task, changed)
         return [os.path.relpath(path, self.task) for path in (*changed, *links)]
 
     def strangers(self, evidence: Evidence, aside: Path) -> list[str]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ako import bundle, evidence, files, history, process, words
+from ako import bundle, change, evidence, files, history, process, words
 from ako import task as tasks
 from ako.errors import Refusal, SetupError
 from ako.history import History
@@ -193,10 +193,11 @@ def run(
     if not command.strip():
         raise SetupError("--agent is empty.", f"Give a shell command, or one of: {', '.join(agent.PRESETS)}.")
     folder = tasks.home(folder)
+    change.settle(folder)
     store = History(folder)
     if not store.loop():
         tasks.load(folder)
-    with store.only_loop():
+    with store.apart_from_loops(loop=True):
         state, task = _resume(folder, store, progress, fresh), tasks.load(folder)
         store.save_loop(state)
         upstream.check(task, progress)

@@ -18,6 +18,7 @@ from typing import Any
 
 import triton
 
+from ako.errors import full_disk, is_full_disk
 from ako.worker import faults, launches
 from ako.worker.channel import Channel
 from ako.worker.cpu import compiler
@@ -152,6 +153,8 @@ class Pool:
                 except (EOFError, OSError):
                     yield from self._lose(line, "")
                     continue
+                if built and is_full_disk(built.error):  # the journal would hold it against the configuration
+                    raise full_disk("Triton could not write its cache")
                 if built:
                     self._seconds.append(time.monotonic() - child.since)
                 child.index, child.since = None if built else index, time.monotonic()

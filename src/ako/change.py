@@ -1,0 +1,242 @@
+"""Changing the files of a task and its host, and committing them: wholly, or not at all.
+
+Each step is written to .ako/pending/ before it is taken. If the change fails, ako takes the steps back. If ako is
+killed, a process that waits for just that does so. If that one is killed too, the next command does.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ako import files, locks, process
+from ako.errors import AkoError, Refusal
+from ako.history import History
+from ako.records.codec import from_data, to_data
+from ako.repo import Position, Repo, enclosing
+
+_MARK = "AKO_CHANGE"  # in the environment of git and its hooks
+_ON_DEATH = 'read _; [ ! -e "$0" ] || exec "$@"'
+_RESERVE = 1 << 16  # bytes that are given up to make room for the way back
+
+
+@dataclass(frozen=True)
+class _File:
+    path: str
+    existed: bool
+    written: str  # the hash of its new content
+
+
+@dataclass(frozen=True)
+class _Commit:
+    root: str
+    paths: list[str]
+    branch: str
+    before: Position
+    new_branch: bool
+
+
+@dataclass
+class _Plan:
+    """Its paths start from the task's folder."""
+
+    folders: list[str] = field(default_factory=list)  # that are new
+    files: list[_File] = field(default_factory=list)
+    upstreams: list[str] = field(default_factory=list)  # the repositories that get that remote
+    commits: list[_Commit] = field(default_factory=list)  # a submodule's first; the last one completes the change
+
+
+def _pending(task: Path) -> Path:
+    return task / ".ako" / "pending"
+
+
+def undone(task: Path) -> Path:
+    """Where the files go that a hook rewrote in a change that was taken back, by their hash."""
+    return task / ".ako" / "undone"
+
+
+def _absent(task: Path, paths: Sequence[Path]) -> list[str]:
+    return [os.path.relpath(folder, task) for folder in {p for path in paths for p in path.parents if not p.exists()}]
+
+
+class Change:
+    def __init__(self, task: Path, folders: list[str]) -> None:
+        self._task, self._folder, self._plan = task, _pending(task), _Plan(folders)
+        self._env = {_MARK: str(self._folder)}
+
+    def save(self) -> None:
+        files.write(self._folder / "plan.json", json.dumps(to_data(self._plan)).encode())
+
+    def _name(self, path: Path) -> str:
+        return os.path.relpath(path, self._task)
+
+    def write(self, changes: Mapping[Path, bytes | None]) -> None:
+        """None removes a file."""
+        places = {path if data is None else path.resolve(): data for path, data in changes.items()}
+        self._plan.folders += _absent(self._task, list(places))
+        for path, data in places.items():
+            if existed := path.is_file():
+                _keep(path, self._folder / str(len(self._plan.files)))
+            self._plan.files.append(_File(self._name(path), existed, files.digest_of(data)))
+        self.save()
+        for path, data in places.items():
+            files.write(path, data)
+
+    def add_upstream(self, repo: Repo, url: str) -> None:
+        self._plan.upstreams.append(self._name(repo.root))
+        self.save()
+        Repo(repo.root, self._env).set_upstream(url)
+
+    def commit(self, repo: Repo, branch: str, paths: Sequence[Path], message: str) -> str:
+        """The last step. A file in a submodule is committed there, on a branch of the same name."""
+        owned: dict[Path, list[Path]] = {}
+        for path in (path.resolve() for path in paths):
+            if not path.is_relative_to(repo.root):
+                raise Refusal(f"{path} lies outside {files.shown(repo.root)}.", "Name its own repository as the host.")
+            root = enclosing(path) or repo.root
+            owned.setdefault(root, []).append(path)
+            while root != repo.root:
+                path, root = root, enclosing(root.parent) or repo.root
+                owned.setdefault(root, []).append(path)
+        repos = [Repo(root, self._env) for root in sorted(owned, reverse=True)]
+        self._plan.commits = [
+            _Commit(self._name(r.root), list(map(self._name, owned[r.root])), branch, r.position(), not r.tip(branch))
+            for r in repos
+        ]
+        self.save()
+        for number, each in enumerate(repos):
+            if each.branch() != branch:
+                each.start_branch(branch)
+            each.commit(owned[each.root], message, self._folder / f"index{number}")
+        return str(repo.resolve())
+
+
+def _keep(path: Path, copy: Path) -> None:
+    try:
+        os.link(path, copy, follow_symlinks=False)  # it takes no room, and nor does putting it back
+    except OSError:
+        shutil.copy2(path, copy)
+
+
+def _put_back(task: Path, file: _File, copy: Path, at_once: bool) -> None:
+    path = Path(os.path.normpath(task / file.path))
+    files.remove_drafts(path)
+    found = files.read(path)
+    if (file.existed and not os.path.lexists(copy)) or found == files.read(copy):
+        return
+    if files.digest_of(found) != file.written:
+        if not at_once:
+            return  # the user has had time to edit it
+        with suppress(OSError):
+            files.write(undone(task) / files.digest_of(found) / path.name, found)
+    try:
+        copy.replace(path) if file.existed else path.unlink(missing_ok=True)
+    except OSError:  # the host is on another file system
+        files.write(path, files.read(copy))
+
+
+def _take_back(task: Path, plan: _Plan, repos: list[Repo], at_once: bool) -> None:
+    for number, file in reversed(list(enumerate(plan.files))):
+        _put_back(task, file, _pending(task) / str(number), at_once)
+    for commit, repo in zip(plan.commits, repos, strict=True):
+        repo.return_to(commit.before, commit.branch, commit.new_branch)
+    for root in plan.upstreams:
+        Repo(task / root).remove_upstream()
+
+
+def _remove_unused(task: Path, folders: list[str]) -> None:
+    if ".ako" in folders:
+        History(task).remove_if_unused()
+    for folder in sorted((os.path.normpath(task / name) for name in folders), reverse=True):
+        with suppress(OSError):
+            os.rmdir(folder)
+
+
+def _finish(task: Path, at_once: bool) -> None:
+    """Complete a change whose commit is made, and take back any other."""
+    folder, plan = _pending(task), _Plan()
+    (folder / "reserve").unlink(missing_ok=True)
+    if data := files.read(folder / "plan.json"):
+        plan = from_data(_Plan, json.loads(data))
+        process.end_marked(_MARK, str(folder))
+        repos = [Repo(task / commit.root) for commit in plan.commits]
+        if repos and repos[-1].resolve() != plan.commits[-1].before.commit:
+            _complete(task, plan)
+        else:
+            _take_back(task, plan, repos, at_once)
+        (folder / "plan.json").unlink()
+    shutil.rmtree(folder, ignore_errors=True)
+    _remove_unused(task, plan.folders)
+
+
+def _complete(task: Path, plan: _Plan) -> None:
+    (_pending(task) / "reserve").unlink(missing_ok=True)
+    for commit in plan.commits:
+        if (repo := Repo(task / commit.root)).branch() == commit.branch:
+            repo.stage([Path(os.path.normpath(task / path)) for path in commit.paths])
+
+
+def settle(task: Path) -> None:
+    """Wait for a change that is under way, or deal with one that was cut off."""
+    history = History(task) if _pending(task).exists() else None
+    if not history or history.is_ours():
+        return
+    if os.environ.get(_MARK) == str(_pending(task)):
+        raise Refusal("A git hook cannot run ako on a task whose commit is under way.", "Take ako out of the hook.")
+    with history.locked():
+        _finish(task, at_once=False)
+
+
+@contextmanager
+def _watched(task: Path) -> Iterator[None]:
+    """The watcher shares our locks, so no other command gets in before it has finished."""
+    search = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[1])]))
+    with subprocess.Popen(
+        ["/bin/sh", "-c", _ON_DEATH, _pending(task), sys.executable, "-P", "-m", __name__, task],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        env={**os.environ, "PYTHONPATH": search},
+        pass_fds=list(locks.held().values()),
+        start_new_session=True,
+    ):
+        yield
+
+
+@contextmanager
+def changing(task: Path, repo: Repo | None = None) -> Iterator[Change]:
+    """Other commands keep out of the task, and of `repo`, for the length of the block."""
+    folders = _absent(task, [_pending(task)])
+    with ExitStack() as stack:
+        stack.callback(_remove_unused, task, folders)
+        stack.enter_context(History(task).locked())
+        _finish(task, at_once=False)
+        if repo:
+            stack.enter_context(repo.locked())
+        stack.enter_context(_watched(task))
+        change = Change(task, folders)
+        try:
+            change.save()
+            (_pending(task) / "reserve").write_bytes(os.urandom(_RESERVE))
+            yield change
+            _complete(task, change._plan)
+            (_pending(task) / "plan.json").unlink()
+        except BaseException:
+            with suppress(AkoError, OSError):  # the plan stays for the next command, and the first error is told
+                _finish(task, at_once=True)
+            raise
+        shutil.rmtree(_pending(task))
+
+
+def write(task: Path, changes: Mapping[Path, bytes | None]) -> None:
+    with changing(task) as change:
+        change.write(changes)
+
+
+if __name__ == "__main__":
+    with suppress(AkoError, OSError):
+        _finish(Path(sys.argv[1]), at_once=True)

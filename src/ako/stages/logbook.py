@@ -1,0 +1,52 @@
+"""Writing an iteration into ITERATIONS.md, and committing it."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from ako import bundle, change, files, words
+from ako.errors import Refusal, SetupError
+from ako.records.bench import Bench
+from ako.records.common import Progress
+from ako.repo import Repo, enclosing
+from ako.task import Task
+
+_FILE = "ITERATIONS.md"
+_TABLE = re.compile(r"^\| *Iter *\|.*\n(?:\|.*\n)+", re.M)
+
+
+def _with_iteration(task: Task, bench: Bench) -> bytes:
+    found = files.read(task.path / _FILE)
+    text = (
+        found.decode(errors="surrogateescape") if found else bundle.render("scaffold/iterations.md.j2", name=task.name)
+    )
+    newline = "\r\n" if "\r\n" in text else "\n"
+    text, title = text.replace("\r\n", "\n").rstrip("\n") + "\n", words.markdown(bench.hypothesis)
+    times = [case.solution_us for case in bench.cases if case.solution_us]
+    status = f"{bench.verdict}, {'gain' if bench.gain else 'no gain'}" if bench.speedup else bench.verdict
+    runtime = words.duration(sum(times) / len(times) if times else None)
+    if table := _TABLE.search(text):
+        row = f"| {bench.iteration} | {title} | {words.ratio(bench.speedup)} | {runtime} | {status} |\n"
+        text = text[: table.end()] + row + text[table.end() :]
+    lines = [f"### Iter {bench.iteration} — {title}", "", f"- **Hypothesis:** {title}", f"- **Result:** {status}"]
+    lines += [f"  - {words.markdown(words.change(case))}" for case in bench.cases if case.speedup]
+    lines += [f"  - {words.markdown(bench.error.message)}"] if bench.error else []
+    lines += [f"- **Next:** {words.markdown(bench.next or 'mend the solution')}"]
+    return "\n".join([text, *lines, ""]).replace("\n", newline).encode(errors="surrogateescape")
+
+
+def enter(task: Task, bench: Bench, stored: Mapping[Path, bytes], progress: Progress) -> str | None:
+    """`stored` are the run's own files. It commits only on a branch that ako made for the task, and not on a port's."""
+    changes = {**stored, task.path / _FILE: _with_iteration(task, bench)}
+    try:
+        repo = Repo(task.path) if enclosing(task.path) else None
+        if repo and (branch := repo.branch() or "").startswith("opt/") and repo.made_by_ako(branch):
+            repo.require_settled()
+            with change.changing(task.path, repo) as pending:
+                pending.write(changes)
+                title = f"[iter {bench.iteration}] {' '.join(str(bench.hypothesis).split())}"
+                return pending.commit(repo, branch, [task.path], title)
+    except (Refusal, SetupError) as error:
+        progress.warn(f"The iteration is logged, but not committed. {error.message} {error.hint}")
+    change.write(task.path, changes)
+    return None

@@ -1,0 +1,106 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import faults
+import pytest
+from world import AKO, FAST, SLOW, ako, doubling, git, hook, plain_task
+
+from ako.history import History
+
+
+@pytest.mark.parametrize("command", faults.STRIKES)
+def test_a_command_that_is_killed_leaves_all_as_before_or_as_after(command, monkeypatch):
+    monkeypatch.setenv("AKO4ALL_UPSTREAM_URL", "")
+    faults.try_out(command, ["SIGINT", "SIGKILL", *["SIGKILL to all"] * (command in ("init", "port"))])
+
+
+def test_so_does_one_whose_disk_fills(tmp_path):
+    mounted = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=16m disk "$0" && cd "$0" && exec "$@"', tmp_path]
+    if subprocess.run([*mounted, "true"]).returncode:
+        pytest.skip("needs user namespaces, to mount a small disk")
+    runtime = {"AKO_RUNTIME_DIR": f"{os.environ['AKO_RUNTIME_DIR']}/disk"}
+    subprocess.run([*mounted, sys.executable, faults.__file__, *faults.STRIKES], env=os.environ | runtime, check=True)
+
+
+def test_a_full_cache_is_not_the_solutions_fault():
+    task = plain_task("t", solution=FAST.replace("    for _", "    open('/dev/full', 'wb', 0).write(b'x')\n    for _"))
+    assert "Make room" in ako("bench", task, status=2).err and not History(task).entries()
+
+
+def wait_for(path, process):
+    while process.poll() is None and not Path(path).exists():
+        time.sleep(0.02)
+
+
+@pytest.mark.parametrize(("name", "ported"), [("pre-commit", False), ("post-commit", True)])
+def test_a_port_that_is_killed_within_a_hook(host, name, ported):
+    path = hook(host.path, name, "touch ../busy; sleep 99")
+    before = host.state()
+    with subprocess.Popen([*AKO, "port", host.task], stderr=subprocess.PIPE) as running:
+        wait_for("busy", running)
+        running.kill()
+        running.communicate(timeout=60)
+    assert (host.state() == before) != ported and git(host.path, "status", "--porcelain") == ""
+    path.unlink()
+    assert ako("port", host.task, "--json").json["changed"] != ported
+    assert git(host.path, "rev-parse", "HEAD")[:10] in ako("report", host.task).out
+
+
+def test_a_late_clearing_up_spares_what_the_user_did_meanwhile(host):
+    hook(host.path, "pre-commit", "touch ../busy; sleep 99")
+    with subprocess.Popen([*AKO, "port", host.task]) as running:
+        wait_for("busy", running)
+        running.send_signal(signal.SIGSTOP)
+        for pid in Path(f"/proc/{running.pid}/task/{running.pid}/children").read_text().split():
+            os.killpg(int(pid), signal.SIGKILL)
+        running.kill()
+    host.kernel.write_text("mine")
+    ako("log", host.task)
+    assert host.kernel.read_text() == "mine" and git(host.path, "branch") == "* main"
+
+
+def together(*commands):
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(lambda words: ako(*words, "--json", status=None), commands))
+
+
+def test_iterations_at_once_take_turns():
+    task = plain_task("t")
+    results = together(*(["bench", task, "-m", f"try {number}"] for number in range(3)), ["bench", task])
+    assert sorted(result.json["run"] for result in results) == [1, 2, 3, 4]
+    assert [(e.iteration, e.gain) for e in History(task).entries() if e.iteration] == [
+        (1, True),
+        (2, False),
+        (3, False),
+    ]
+    assert (task / "ITERATIONS.md").read_text().count("### Iter") == 3
+
+
+def test_ports_and_additions_at_once(host):
+    ako("bench", host.task, "--full")
+    assert sum(bool(result.json.get("changed")) for result in together(*[["port", host.task]] * 3)) == 1
+    assert git(host.path, "rev-list", "--count", "main..") == "1" and git(host.path, "status", "--porcelain") == ""
+    assert [result.status for result in together(*(["add", f"{n}.py", host.task] for n in "abc"))] == [0] * 3
+    assert all(f"{name}.py: {name}.py" in (host.task / "ako.yaml").read_text() for name in "abc")
+
+
+def test_one_of_several_inits_makes_the_task():
+    results = together(*(["init", "t", "--template", name] for name in ("rmsnorm", "rotary", "scale_shift")))
+    (made,) = (result.json for result in results if not result.status)
+    assert f"name: {made['name']}\n" in Path("t/ako.yaml").read_text() and Path("t/.ako/format").exists()
+
+
+def test_a_loop_has_the_task_to_itself():
+    task = plain_task("t", solution=SLOW)
+    agent = f"printf %s '{doubling(2)}' > solution/kernel.py; touch ../busy; while [ -e ../busy ]; do sleep .1; done"
+    with subprocess.Popen([*AKO, "loop", task, "--agent", agent, "--iterations", "1"]) as running:
+        wait_for("busy", running)
+        results = together(["bench", task, "-m", "mine"], ["restore", 0, task], ["tune", task], ["log", task])
+        Path("busy").unlink()
+    assert [result.status for result in results] == [1, 1, 1, 0] and "A loop" in results[0].json["error"]["message"]
+    assert running.returncode == 0 and (task / "solution/kernel.py").read_text() == doubling(2)
