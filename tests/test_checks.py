@@ -120,7 +120,7 @@ def test_one_more_rounding_passes_where_large_terms_cancel(dtype):
 def test_a_library_that_finds_the_gpu_full_makes_no_solution_wrong(said):
     task = plain_task("t", solution=f"def double(x):\n    raise RuntimeError({said!r})\n")
     result = ako("bench", task, "--json", status=1).json
-    assert result["verdict"] == "unchecked" and "ran out of GPU memory" in result["error"]["message"]
+    assert result["verdict"] == "unchecked" and "ran out of memory" in result["error"]["message"]
 
 
 def test_an_overrun_that_copies_one_guard_band_into_another_shows():

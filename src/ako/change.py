@@ -21,7 +21,7 @@ from ako.records.codec import from_data, to_data
 from ako.repo import Position, Repo, enclosing
 
 _MARK = "AKO_CHANGE"  # in the environment of git and its hooks
-_ON_DEATH = 'read _; [ ! -e "$0" ] || exec "$@"'
+_ON_DEATH = 'read _ || exec "$@"'
 _RESERVE = 1 << 16  # bytes that are given up to make room for the way back
 
 
@@ -66,11 +66,11 @@ def _absent(task: Path, paths: Sequence[Path]) -> list[str]:
 
 class Change:
     def __init__(self, task: Path, folders: list[str]) -> None:
-        self._task, self._folder, self._plan = task, _pending(task), _Plan(folders)
+        self._task, self._folder, self.plan = task, _pending(task), _Plan(folders)
         self._env = {_MARK: str(self._folder)}
 
     def save(self) -> None:
-        files.write(self._folder / "plan.json", json.dumps(to_data(self._plan)).encode())
+        files.write(self._folder / "plan.json", json.dumps(to_data(self.plan)).encode())
 
     def _name(self, path: Path) -> str:
         return os.path.relpath(path, self._task)
@@ -78,17 +78,17 @@ class Change:
     def write(self, changes: Mapping[Path, bytes | None]) -> None:
         """None removes a file."""
         places = {path if data is None else path.resolve(): data for path, data in changes.items()}
-        self._plan.folders += _absent(self._task, list(places))
+        self.plan.folders += _absent(self._task, list(places))
         for path, data in places.items():
             if existed := path.is_file():
-                _keep(path, self._folder / str(len(self._plan.files)))
-            self._plan.files.append(_File(self._name(path), existed, files.digest_of(data)))
+                _keep(path, self._folder / str(len(self.plan.files)))
+            self.plan.files.append(_File(self._name(path), existed, files.digest_of(data)))
         self.save()
         for path, data in places.items():
             files.write(path, data)
 
     def add_upstream(self, repo: Repo, url: str) -> None:
-        self._plan.upstreams.append(self._name(repo.root))
+        self.plan.upstreams.append(self._name(repo.root))
         self.save()
         Repo(repo.root, self._env).set_upstream(url)
 
@@ -104,7 +104,7 @@ class Change:
                 path, root = root, enclosing(root.parent) or repo.root
                 owned.setdefault(root, []).append(path)
         repos = [Repo(root, self._env) for root in sorted(owned, reverse=True)]
-        self._plan.commits = [
+        self.plan.commits = [
             _Commit(self._name(r.root), list(map(self._name, owned[r.root])), branch, r.position(), not r.tip(branch))
             for r in repos
         ]
@@ -193,18 +193,22 @@ def settle(task: Path) -> None:
 
 
 @contextmanager
-def _watched(task: Path) -> Iterator[None]:
+def _watched(task: Path, folders: Sequence[str] = ()) -> Iterator[None]:
     """The watcher shares our locks, so no other command gets in before it has finished."""
     search = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[1])]))
     with subprocess.Popen(
-        ["/bin/sh", "-c", _ON_DEATH, _pending(task), sys.executable, "-P", "-m", __name__, task],
+        ["/bin/sh", "-c", _ON_DEATH, "sh", sys.executable, "-P", "-m", __name__, task, *folders],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         env={**os.environ, "PYTHONPATH": search},
         pass_fds=list(locks.held().values()),
         start_new_session=True,
-    ):
-        yield
+    ) as watcher:
+        try:
+            yield
+        finally:
+            if not _pending(task).exists():
+                watcher.communicate(b"\n")
 
 
 @contextmanager
@@ -212,7 +216,9 @@ def changing(task: Path, repo: Repo | None = None) -> Iterator[Change]:
     """Other commands keep out of the task, and of `repo`, for the length of the block."""
     folders = _absent(task, [_pending(task)])
     with ExitStack() as stack:
-        stack.callback(_remove_unused, task, folders)
+        if folders:  # they are made before there is a place for a lock or a plan
+            stack.enter_context(_watched(task, folders))
+            stack.callback(_remove_unused, task, folders)
         stack.enter_context(History(task).locked())
         _finish(task, at_once=False)
         if repo:
@@ -223,7 +229,7 @@ def changing(task: Path, repo: Repo | None = None) -> Iterator[Change]:
             change.save()
             (_pending(task) / "reserve").write_bytes(os.urandom(_RESERVE))
             yield change
-            _complete(task, change._plan)
+            _complete(task, change.plan)
             (_pending(task) / "plan.json").unlink()
         except BaseException:
             with suppress(AkoError, OSError):  # the plan stays for the next command, and the first error is told
@@ -237,6 +243,14 @@ def write(task: Path, changes: Mapping[Path, bytes | None]) -> None:
         change.write(changes)
 
 
+def _after_death(task: Path, new_folders: list[str]) -> None:
+    if new_folders:
+        with History(task).locked():  # which the other watcher may still hold
+            _remove_unused(task, new_folders)
+    else:
+        _finish(task, at_once=True)
+
+
 if __name__ == "__main__":
-    with suppress(AkoError, OSError):
-        _finish(Path(sys.argv[1]), at_once=True)
+    with suppress(AkoError, OSError):  # the next command meets the same fault, and can tell of it
+        _after_death(Path(sys.argv[1]), sys.argv[2:])

@@ -93,6 +93,11 @@ def write_tree(folder: Path, tree: Mapping[str, bytes | None]) -> None:
         write(path, data)
 
 
+def typed(path: Path | str) -> Path:
+    """A path as the user typed it, with ~ expanded. That of an unknown user stays as it is."""
+    return Path(os.path.expanduser(path))
+
+
 def shown(path: Path) -> str:
     """A path as the user would type it from here."""
     relative = os.path.relpath(path)

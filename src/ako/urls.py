@@ -4,6 +4,8 @@ import re
 from pathlib import Path
 from urllib.parse import unquote
 
+from ako import files
+
 _URL = re.compile(r"(?P<scheme>[a-z][a-z0-9+.-]*)://(?:[^/]*@)?(?P<host>[^/]*?)(?::(?P<port>\d*))?(?P<path>/.*)?", re.I)
 _SCP = re.compile(r"(?:[^/@]*@)?(?P<host>[^/:]+):(?P<path>.*)")
 _USERINFO = re.compile(r"\b(?P<scheme>[a-z][a-z0-9+.-]{0,15})://(?P<user>[^/\s]*)@", re.I)
@@ -27,7 +29,7 @@ def is_path(url: str) -> bool:
 
 def absolute(url: str, base: Path) -> str:
     """`url`, or where it is a path, that path as seen from `base`."""
-    return str((base / Path(url).expanduser()).resolve()) if is_path(url) else url
+    return str((base / files.typed(url)).resolve()) if is_path(url) else url
 
 
 def identity(url: str, base: Path) -> str:
@@ -43,7 +45,7 @@ def identity(url: str, base: Path) -> str:
     elif match := _SCP.fullmatch(url):
         host, path = match["host"], match["path"]
     else:
-        return _local(base / Path(url).expanduser())
+        return _local(base / files.typed(url))
     return f"{host}/{path.strip('/')}".lower().removesuffix(".git")
 
 

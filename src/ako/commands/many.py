@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ako.stages.batch import Stage
 
 TaskFolders = Annotated[
-    list[Path] | None, typer.Argument(metavar="[TASK]...", help="Each task's folder.", show_default="here")
+    list[Path] | None, typer.Argument(metavar="TASK", help="Each task's folder.", show_default="here")
 ]
 Gpus = Annotated[str | None, typer.Option(metavar="LIST", help="Use these GPUs, a task on each: 0,1 or all.")]
 Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Use this Ray cluster; `local` starts one.")]

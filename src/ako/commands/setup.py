@@ -45,7 +45,7 @@ def scan(
 def init(
     context: typer.Context,
     folder: Annotated[
-        Path | None, typer.Argument(metavar="[DIR]", help="Where to make the task.", show_default="its name")
+        Path | None, typer.Argument(metavar="DIR", help="Where to make the task.", show_default="its name")
     ] = None,
     template: Annotated[str | None, typer.Option(metavar="NAME", help="One of `ako templates`.")] = None,
     source: Annotated[str | None, typer.Option("--from", metavar="FILE:FUNCTION", help="A kernel in a host.")] = None,

@@ -15,7 +15,7 @@ from ako.task import TASK_FILE, Host, Task, edit, load
 
 def _locate(host: Host, given: Path) -> Path:
     """The path as typed from here, or else as seen from the host's root."""
-    given = given.expanduser()
+    given = files.typed(given)
     inside = [path for path in (given.resolve(), (host.path / given).resolve()) if path.is_relative_to(host.path)]
     if not inside or ".git" in inside[0].relative_to(host.path).parts:
         raise SetupError(f"{given} is not a file of the host {files.shown(host.path)}.", "Name a file inside it.")

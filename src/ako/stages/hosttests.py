@@ -158,9 +158,9 @@ class TestFile:
 
 def _place(task: Task, host: Host, path: Path, written: dict[str, str]) -> str:
     """`path` is taken from here if that leads into the host, and otherwise from the host's root."""
-    found = path.expanduser().resolve()
+    found = files.typed(path).resolve()
     if not found.is_relative_to(host.path) or (task.path != host.path and found.is_relative_to(task.path)):
-        found = (host.path / path.expanduser()).resolve()
+        found = (host.path / files.typed(path)).resolve()
     if not found.is_relative_to(host.path) or ".git" in found.relative_to(host.path).parts or found.suffix != ".py":
         raise SetupError(f"{path} is no place for a test in the host.", "Name a file there: test/test_kernel.py")
     place = found.relative_to(host.path).as_posix()

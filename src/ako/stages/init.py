@@ -78,7 +78,7 @@ def from_host(
     file, _, function = source.rpartition(":")
     if not file.endswith(".py") or not all(part.isidentifier() for part in function.split(".")):
         raise SetupError(f"--from takes FILE.py:FUNCTION, not {source!r}.", "For example: --from host/norm.py:rmsnorm")
-    path, name = Path(file).expanduser().resolve(), _checked(name or function.strip("_"))
+    path, name = files.typed(file).resolve(), _checked(name or function.strip("_"))
     folder = _home(folder, name)
     if not path.is_file():
         raise SetupError(f"There is no file {file}.", "Name the kernel's file in your checkout of the host.")

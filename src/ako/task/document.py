@@ -14,6 +14,8 @@ from ako.errors import SetupError
 MAX_BYTES = 1 << 20
 MAX_VALUES = 200_000
 MAX_DEPTH = 32
+_SHORTEN = "Let `grid` or the harness make long lists of cases."
+_PASTED_SPACES = re.compile("(?:^|(?<=[-:,]))[ \u00a0]+", re.M)  # web pages indent with no-break spaces
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
@@ -27,7 +29,7 @@ def nearest(word: str, choices: Iterable[str]) -> str:
 
 def decode(data: bytes, file: str) -> str:
     if len(data) > MAX_BYTES:
-        raise SetupError(f"{file} is larger than 1 MiB.", "Let `grid` or the harness make long lists of cases.")
+        raise SetupError(f"{file} is larger than 1 MiB.", _SHORTEN)
     try:
         return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError as error:
@@ -35,9 +37,43 @@ def decode(data: bytes, file: str) -> str:
         raise SetupError(f"{file}, line {line}: this is not UTF-8 text.", "Save the file as UTF-8.") from error
 
 
-def parse(text: str, file: str) -> "Value":
+def _require_limits(events: Iterable[Any], file: str) -> None:
+    """From a parser's events, so that nothing too large is ever built."""
+    anchors: dict[str | None, tuple[int, int]] = {}  # the values and the levels that each stands for
+    opened: list[tuple[str | None, int, int]] = []  # a collection's anchor, the count before it, and its deepest level
+    count = 0
+    for event in events:
+        level = len(opened)
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, count, level := level + 1))
+            anchors[event.anchor], count = (1, MAX_DEPTH + 1), count + 1  # within itself it never ends
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before, level = opened.pop()
+            anchors[anchor] = count - before, level - len(opened)
+        elif isinstance(event, yaml.NodeEvent):
+            values, levels = anchors.get(event.anchor, (1, 0)) if isinstance(event, yaml.AliasEvent) else (1, 0)
+            count, level = count + values, level + levels
+        if opened:
+            opened[-1] = *opened[-1][:2], max(opened[-1][2], level)
+        where = f"{file}, line {event.start_mark.line + 1}"
+        if level > MAX_DEPTH:
+            raise SetupError(f"{where}: it is nested over {MAX_DEPTH} levels deep.", "Flatten it, aliases included.")
+        if count > MAX_VALUES:
+            raise SetupError(f"{where}: with aliases expanded, it has over {MAX_VALUES:,} keys and values.", _SHORTEN)
+
+
+def _compose(text: str, file: str) -> Any:
     try:
-        node = yaml.compose(text, yaml.SafeLoader)
+        _require_limits(yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)), file)
+    except yaml.YAMLError:  # the fast parser is not the one that decides what is YAML
+        _require_limits(yaml.parse(text, yaml.SafeLoader), file)
+    return yaml.compose(text, yaml.SafeLoader)
+
+
+def parse(text: str, file: str) -> "Value":
+    text = _PASTED_SPACES.sub(lambda spaces: " " * len(spaces[0]), text)
+    try:
+        node = _compose(text, file)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         since = f" ({error.context} on line {error.context_mark.line + 1})" if error.context_mark else ""
@@ -45,21 +81,9 @@ def parse(text: str, file: str) -> "Value":
         raise SetupError(f"{file}, line {line}: {error.problem}{since}.", hint) from error
     except yaml.YAMLError as error:
         raise SetupError(f"{file} is not YAML: {str(error).splitlines()[0]}.", "Save it as plain text.") from error
-    except RecursionError as error:
-        raise SetupError(f"{file} is nested too deeply.", f"Keep to {MAX_DEPTH} levels.") from error
     if node is None:
         raise SetupError(f"{file} is empty.", "It needs name, entry, inputs and cases.")
-    root = Value(node, file, "the file")
-    pending, seen = [(node, 0)], 0
-    while pending:
-        node, depth = pending.pop()
-        seen += 1
-        if depth > MAX_DEPTH or seen > MAX_VALUES:
-            root.fail("is too deep or too large once its aliases are expanded", "Write the values out.")
-        if isinstance(node, yaml.CollectionNode):
-            children = node.value if isinstance(node, yaml.SequenceNode) else [item for _, item in node.value]
-            pending += [(child, depth + 1) for child in children]
-    return root
+    return Value(node, file, "the file")
 
 
 @dataclass(frozen=True)
@@ -93,6 +117,8 @@ class Value:
                 for base in value.items():
                     merged = base.mapping((), allowed) | merged
                 continue
+            if node.start_mark.index == node.end_mark.index and re.search(r":|^\d", key):
+                at_key.fail("has no value", "Put a space after each colon, and no commas into numbers.")
             if key in entries:
                 first = entries[key].node.start_mark.line + 1
                 at_key.fail(f"is given twice (first on line {first})", "Keep one of them.")
@@ -139,8 +165,11 @@ class Value:
         text, kind = str(self.node.value), self.node.tag.rpartition(":")[2]
         if getattr(self.node, "style", None):
             return text
-        if _NUMBER.fullmatch(text):
-            return int(text) if text.lstrip("+-").isdigit() else float(text)
-        if kind in ("int", "float", "bool", "null") and ":" not in text:
-            return yaml.safe_load(text)
+        try:
+            if _NUMBER.fullmatch(text):
+                return int(text) if text.lstrip("+-").isdigit() else float(text)
+            if kind in ("int", "float", "bool", "null") and ":" not in text:
+                return yaml.safe_load(text)
+        except (ValueError, yaml.YAMLError):
+            self.fail(f"has {text[:20]!r}, which cannot be read as a number", "Correct it, or quote it.")
         return None if text == "None" else text

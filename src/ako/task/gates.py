@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from ako import files
 from ako.formats import modeltime
 from ako.records.job import BOUNDS, Tolerance
 from ako.records.model import Metric, Model
@@ -66,7 +67,7 @@ def _model(value: Value, folder: Path) -> Model:
     if "cold_start" in keys:
         given["cold_start"] = keys["cold_start"].flag()
     if "cwd" in keys:
-        given["cwd"] = (folder / Path(keys["cwd"].text()).expanduser()).resolve()
+        given["cwd"] = (folder / files.typed(keys["cwd"].text())).resolve()
     if "tolerance" in keys and str(keys["tolerance"].plain()).lower() == "exact":
         given["exact"] = True
     elif "tolerance" in keys:

@@ -156,7 +156,7 @@ def _inside(value: Value, text: str, what: str) -> str:
 
 def _host(value: Value, folder: Path) -> Host:
     keys = schema.entries(value, "host")
-    path = (folder / Path(keys["path"].text()).expanduser()).resolve()
+    path = (folder / files.typed(keys["path"].text())).resolve()
     if not path.is_dir():
         keys["path"].fail(f"leads to {path}, which is no folder", "It is relative to the task's folder.")
     places: dict[str, str] = {}

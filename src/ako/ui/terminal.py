@@ -21,13 +21,9 @@ _PLAIN_STEP_SECONDS = 5.0
 
 
 def _console(stderr: bool) -> "Console":
-    from rich.console import Console
+    from ako.ui.screen import Screen
 
-    # Markup is off everywhere, so that x[i] and [/tmp/x] in a message stay text.
-    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    if not console.is_terminal:
-        console.width = max(console.width, 200)
-    return console
+    return Screen(stderr)
 
 
 class Terminal:
@@ -97,8 +93,9 @@ class Terminal:
             print(text, file=stream, flush=True)
 
     def say(self, text: str) -> None:
-        self._said.append(urls.redact(text))
-        self._line(self._said[-1], "dim", self.stdout_is_data)
+        self._said.append(text := urls.redact(text))
+        if not sys.stdout.isatty() or text not in self._said[:-1]:  # every stage of a run checks upstream
+            self._line(text, "dim", self.stdout_is_data)
 
     def warn(self, text: str) -> None:
         self._warnings.append(urls.redact(text))

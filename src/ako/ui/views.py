@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from rich.console import Console
+from rich.text import Text
 
 from ako import files, words
 from ako.history import STALLS_BEFORE_PROFILE
@@ -156,7 +157,7 @@ def _port(console: Console, port: Port) -> None:
         console.print(f"Ported {', '.join(port.files)} as {port.commit[:10]} on {port.branch}.")
     elif port.files:
         for line in port.diff.splitlines():
-            console.print(line, style=_DIFF_STYLES.get(line[:1], ""))
+            console.print(Text(line), style=_DIFF_STYLES.get(line[:1], ""))
         console.print(f"A dry run, so the host is untouched. The port would write {', '.join(port.files)}.")
     else:
         console.print("The host already holds this solution, so nothing changed.")

@@ -10,7 +10,9 @@ from ako.worker.native.diagnostics import CompilerError
 _LIBRARY = re.compile(r"/(torch|triton|numpy|importlib|tvm_ffi)/(?!.*\.ako/)|<frozen ")
 _BUILD_COPY = re.compile(r"\S*/[0-9a-f]{16}/copy/\d+/")  # C++ names its file by where it was built
 _WORKER = str(Path(__file__).parent)
-_NO_MEMORY = re.compile(r"CU(?:BLAS|DNN)_STATUS_\w*ALLOC\w*_FAILED|(?:CUDA error|\[CUDA\]): out of memory")
+_NO_MEMORY = re.compile(
+    r"CU(?:BLAS|DNN)_STATUS_\w*ALLOC\w*_FAILED|(?:CUDA error|\[CUDA\]): out of memory|CPUAllocator: can't allocate"
+)
 _NEEDS_GPU = re.compile(r"cuda|nvidia|\bgpu\b|active drivers?|in interpreter mode|not checkable", re.I)
 
 
@@ -44,7 +46,7 @@ class Uncheckable(Exception):
 
 
 class NoRoom(Uncheckable):
-    """The GPU's memory ran out."""
+    """The device's memory ran out."""
 
 
 class ContextLost(Exception):
@@ -97,7 +99,7 @@ def detail(error: BaseException) -> str:
 
 
 def lacks_memory(error: BaseException) -> bool:
-    """Whether the GPU was full. Only torch's own allocator says so by the exception's type."""
+    """Whether the device was full. Only torch's allocator for the GPU says so by the exception's type."""
     return any(type(c).__name__ == "OutOfMemoryError" or _NO_MEMORY.search(str(c)) for c in causes(error))
 
 

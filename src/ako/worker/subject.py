@@ -134,7 +134,7 @@ class Subject:
             raise
         except BaseException as error:
             if faults.lacks_memory(error):
-                raise NoRoom(f"the {side.name} ran out of GPU memory") from error
+                raise NoRoom(f"the {side.name} ran out of memory") from error
             if not self.on_gpu and faults.needs_gpu(error):
                 raise Uncheckable(
                     f"not checkable here, the {side.name} needs a GPU: {faults.summary(error)}"
@@ -165,7 +165,7 @@ class Subject:
                 made = self._make_inputs(self.device, **parameters(probe.case))
         except (Exception, SystemExit) as error:
             if faults.lacks_memory(error):
-                raise NoRoom("its inputs do not fit the GPU's memory") from error
+                raise NoRoom(f"its inputs do not fit the {'GPU' if self.on_gpu else 'CPU'}'s memory") from error
             if not self.on_gpu and faults.needs_gpu(error):
                 raise Uncheckable(f"not checkable here, the harness needs a GPU: {faults.summary(error)}") from error
             kind = Declined if isinstance(error, NotImplementedError) else Finding

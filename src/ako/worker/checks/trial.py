@@ -156,7 +156,7 @@ class Trial:
                 subject.synchronize()
         except (Exception, SystemExit) as error:
             if faults.lacks_memory(error):
-                raise NoRoom("the reference ran out of GPU memory") from error
+                raise NoRoom("the reference ran out of memory") from error
             if not subject.on_gpu and faults.needs_gpu(error):
                 raise Uncheckable(f"not checkable here, the reference needs a GPU: {faults.summary(error)}") from error
             raise Finding(f"the reference raised {faults.summary(error)}", faults.detail(error)) from error
