@@ -111,6 +111,14 @@ def test_a_gain_from_overlap_gets_a_warning_only_where_it_matters(more):
     print(*warned)
 
 
+@pytest.mark.parametrize("cause", ["wrapper", "kernel"])
+def test_only_a_slow_wrapper_is_warned_of(cause):
+    source = "import time\nimport torch\n\ndef double(x):\n    {}\n    return x * 2\n"
+    delay = {"wrapper": "time.sleep(0.002)", "kernel": "torch.cuda._sleep(2_000_000)"}[cause]
+    result = ako("bench", plain_task("t", source.format("pass"), source.format(delay)), "--json").json
+    assert any("wrapper's Python" in warning for warning in result["warnings"]) == (cause == "wrapper")
+
+
 def test_a_compiled_solution_is_checked_and_timed():
     solution = "import torch\n\n@torch.compile\ndef double(x):\n    return torch.empty_like(x).copy_(x + x)\n"
     result = ako("bench", plain_task("t", solution=solution), "--json").json

@@ -60,13 +60,14 @@ def block(timer: Timer, side: Side) -> float:
     return timer.block(side)
 
 
-def _launch_costs(timer: Timer) -> dict[str, float]:
+def _launch_costs(timer: Timer, times: dict[str, float]) -> dict[str, float]:
     """The CPU's time for an uncaptured call, which a graph hides."""
     trial = timer.sets.trial
     sides = trial.subject.baseline, trial.subject.solution
     pairs = [[eager.wall_us(timer.sets, side, _EAGER_CALLS)[:2] for side in sides] for _ in range(6)][1:]
     before, after = ([pair[index][1] for pair in pairs] for index in (0, 1))
-    if stats.paired(before, after).high < 0.9 and median(after) - median(before) > 2:
+    slower_kernels = max(times["solution"] - times["baseline"], 0.0)  # that much is not the wrapper's doing
+    if stats.paired(before, after).high < 0.9 and median(after) - median(before) > 2 + 1.1 * slower_kernels:
         trial.subject.channel.warn(
             f"Outside a CUDA graph, {label(trial.probe.case)} got slower: {median(before):.1f} to "
             f"{median(after):.1f} µs a call. If the host does not capture it, cut the wrapper's Python and launches."
@@ -115,7 +116,7 @@ def measure(subject: Subject, case: Case, cases: int) -> Timing:
         )
         times = {name: median(readings) for name, readings in blocks.items()}
         if subject.on_gpu:
-            copy_gbps, launch_us = card.copy_gbps(), _launch_costs(timer)
+            copy_gbps, launch_us = card.copy_gbps(), _launch_costs(timer, times)
             _require_possible(trial, times, copy_gbps)
         if isinstance(timer, GraphTimer) and timer.overlapping and stats.classify(estimates["baseline"]) == "faster":
             _warn_of_overlap(timer, times)
