@@ -3,6 +3,8 @@ import pty
 import re
 import shlex
 import subprocess
+import termios
+from contextlib import suppress
 
 import pytest
 import typer
@@ -10,6 +12,7 @@ from world import AKO, ROOT, ako, plain_task
 
 from ako import __version__
 from ako.cli import app
+from ako.ui.screen import wrapped
 
 COMMANDS = typer.main.get_command(app).commands
 
@@ -38,6 +41,45 @@ def test_a_terminal_gets_progress_and_text_stays_text():
     subprocess.run([*AKO, "bench", task], stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"})
     shown = os.read(ours, 1 << 16).decode(errors="replace")
     assert "Importing the solution" in shown and "x[i] [/tmp/x] [bold]" in shown
+
+
+def on_a_terminal(*words, **env):
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 80))
+    shown, streams = b"", dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    with subprocess.Popen([*AKO, *map(str, words)], env=os.environ | {"TERM": "xterm", **env}, **streams):
+        os.close(theirs)
+        with suppress(OSError):
+            while data := os.read(ours, 1 << 16):
+                shown += data
+    return shown.decode()
+
+
+def test_lines_fit_80_columns_and_colour_can_be_turned_off():
+    task, colour = plain_task("t"), r"\x1b\[(\d+;)*[349]\d(;\d+)*m"
+    hypothesis = "a hypothesis that goes \x1b[31mon and on " * 4
+    assert re.search(colour, on_a_terminal("bench", task, "-m", hypothesis))
+    for words in (["bench", task], ["log", task], ["preflight", task], ["validate", task], ["templates"], ["init"]):
+        shown = on_a_terminal(*words, NO_COLOR="1")
+        assert shown and not re.search(colour, shown)
+        assert max(map(len, re.split(r"[\r\n]", re.sub(r"\x1b\[[\d;?]*[A-Za-z]", "", shown)))) <= 80, shown
+    assert "\x1b" not in (piped := ako("log", task).out) and "goes on and on" in piped and len(piped.splitlines()) == 3
+    assert max(map(len, ako("templates", COLUMNS="60").out.splitlines())) <= 60
+
+
+def test_a_command_is_never_broken_over_lines():
+    command = "git -C 'some folder' remote add upstream " + "long/" * 20
+    assert wrapped(f"The remote is missing. Add it: {command}", 30) == f"The remote is missing. Add it:\n  {command}"
+
+
+def test_a_flag_means_one_thing_and_every_help_has_an_example():
+    kinds = {}
+    for name, command in COMMANDS.items():
+        assert f"Example: ako {name}" in command.help
+        for parameter in (parameter for parameter in command.params if parameter.param_type_name == "option"):
+            kinds.setdefault(parameter.opts[0], set()).add(parameter.metavar and parameter.metavar.partition(":")[0])
+        assert any("--json" in parameter.opts for parameter in command.params), name
+    assert all(len(found) == 1 for found in kinds.values()), kinds
 
 
 def documented():

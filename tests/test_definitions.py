@@ -51,6 +51,14 @@ def _trace_set(solution, workloads=(_workload(3), _workload(20))):  # noqa: B008
     return write("set", files)
 
 
+def test_files_that_a_formatter_or_pandas_rewrote_mean_the_same():
+    clean = problems.read(folder := _folder())
+    rewritten = json.dumps(DEFINITION, sort_keys=True, indent=1).replace(": 8", ": 8.0").replace("\n", "\r\n")
+    (folder / "definition.json").write_bytes(rewritten.encode("utf-8-sig"))
+    edit(folder / "workload.jsonl", '"rows": 20', '"rows": 20.0')
+    assert problems.read(folder).tree("t") == clean.tree("t")
+
+
 def test_a_trace_set_with_a_solution_that_fills_its_outputs():
     _trace_set(_solution({"pkg/main.py": "from .work import go\n", "pkg/work.py": PASSING}, "pkg/main.py::go"))
     assert "The solution is set/solutions/me/ew/s.json." in ako("init", "t", "--import", "set").out

@@ -46,6 +46,12 @@ elif __name__ == "__main__":
 """
 
 
+def test_a_launch_without_a_duration_is_told_of():
+    Path("t.json").write_text(json.dumps([kernel("a", "2.5") | {"cat": "KERNEL"}, kernel("a", "n/a"), kernel("b", 0)]))
+    result = ako("scan", "--trace", "t.json", "--json").json
+    assert result["total_us"] == 2.5 and "no duration for 1 of" in result["warnings"][0]
+
+
 def kernel(name, dur, correlation=0):
     return {"ph": "X", "cat": "kernel", "name": name, "ts": 5, "dur": dur, "args": {"correlation": correlation}}
 
@@ -159,9 +165,8 @@ def test_a_launch_is_found_in_the_traces_stacks_or_by_name():
     ],
 )
 def test_a_kernel_is_shown_by_its_own_name(name, title):
-    assert (
-        ako("scan", "--trace", trace([kernel(name, 1), kernel("k", 10**400)])).out.splitlines()[1].split()[0] == title
-    )
+    shown = ako("scan", "--trace", trace([kernel(name, 1), kernel("k", 10**400)])).out
+    assert shown.partition("if 2x faster")[2].split()[0] == title
 
 
 COMPILED = """

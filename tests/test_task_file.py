@@ -30,6 +30,10 @@ def test_crlf_and_a_bom(encoding):
     assert loaded((HEAD + CASES).replace("\n", "\r\n"), encoding) == loaded(HEAD + CASES)
 
 
+def test_no_break_spaces_from_a_web_page():
+    assert loaded(HEAD + CASES.replace(" ", "\u00a0")) == loaded(HEAD + CASES)
+
+
 def test_the_grid_is_a_product_that_inherits_from_the_cases():
     grid = loaded(f"{HEAD}{CASES}grid: {{rows: [1, 2], bias: [true, false]}}\n").kernel.grid
     assert len(grid) == 4 and grid[1] == {"rows": 1, "dtype": "bfloat16", "bias": False}
@@ -46,6 +50,10 @@ def test_the_grid_is_a_product_that_inherits_from_the_cases():
         ("tolerance: {bf16: {rtol: tight}}", "must be a number", "1e-3"),
         ("host: {path: ., files: {a.py: a.py}}", "lacks `upstream`", "upstream"),
         ("host: {path: ., upstream: u, files: {a.py: ../a.py}}", "leads out", "relative"),
+        ("grid: {rows:4}", "`rows:4` has no value", "space after each colon"),
+        ("grid: {rows: 4,096}", "`096` has no value", "no commas"),
+        ("host: {path: ~nobody-here/x, upstream: u, files: {a.py: a.py}}", "no folder", "relative"),
+        ("format: 1.5", "whole number", "format: 1"),
         ("grid: {rows: [1", "line", "bracket"),
     ],
 )

@@ -183,8 +183,12 @@ def _complete(task: Path, plan: _Plan) -> None:
 
 def settle(task: Path) -> None:
     """Wait for a change that is under way, or deal with one that was cut off."""
-    history = History(task) if _pending(task).exists() else None
-    if not history or history.is_ours():
+    if not (task / ".ako").is_dir():
+        return
+    history = History(task)
+    with suppress(OSError):
+        history.folder(".")  # it may not have got as far as hiding itself from git
+    if not _pending(task).exists() or history.is_ours():
         return
     if os.environ.get(_MARK) == str(_pending(task)):
         raise Refusal("A git hook cannot run ako on a task whose commit is under way.", "Take ako out of the hook.")

@@ -37,6 +37,7 @@ class Kernels:
     totals: dict[str, list[float]] = field(default_factory=dict)  # name -> calls and microseconds
     sites: dict[str, Site] = field(default_factory=dict)  # `line` is where the function begins
     whole: bool = True
+    untimed: int = 0  # launches whose duration is missing, or no number
 
 
 class _Values:
@@ -113,11 +114,11 @@ def _events(path: Path, on_progress: Callable[[float], None]) -> Iterator[dict[s
         raise SetupError(f"{files.shown(path)} cannot be read as a trace: {error}.", _HINT) from error
 
 
-def _number(value: Any) -> float:
+def _number(value: Any, otherwise: float = 0.0) -> float:
     try:
-        return number if math.isfinite(number := float(value)) else 0.0
+        return number if math.isfinite(number := float(value)) else otherwise
     except (TypeError, ValueError, OverflowError):
-        return 0.0
+        return otherwise
 
 
 def _correlation(event: dict[str, Any]) -> float:
@@ -148,12 +149,13 @@ def read(path: Path, on_progress: Callable[[float], None] = lambda _: None) -> K
     try:
         for event in _events(path, on_progress):
             kind, name = event.get("cat"), str(event.get("name"))
-            if kind in ("kernel", "Kernel") and event.get("ph", "X") == "X":
+            if str(kind).strip().lower() == "kernel" and event.get("ph", "X") == "X":
                 if name not in found.totals and name.isidentifier():
                     first[_correlation(event)] = name
                 total = found.totals.setdefault(name, [0, 0.0])
                 total[0] += 1
-                total[1] += max(_number(event.get("dur")), 0.0)
+                total[1] += max(duration := _number(event.get("dur"), -1.0), 0.0)
+                found.untimed += duration < 0
             elif kind == "python_function":
                 stacks = stacks or bool(_TRITON_LAUNCH.search(name))
             elif name.startswith("cuLaunchKernel"):

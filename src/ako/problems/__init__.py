@@ -14,7 +14,7 @@ def read(path: Path, solution: Path | None = None, workloads: Path | None = None
             f"There is no {files.shown(path)}.",
             "Name a KernelBench problem's .py file, or a FlashInfer-Bench or SOL-ExecBench definition or its folder.",
         )
-    if path.suffix != ".py":
+    if path.suffix.lower() != ".py":
         return definition.read(path, solution, workloads)
     if workloads:
         raise SetupError("A KernelBench problem has no workloads.", "Leave out --workloads.")

@@ -1,6 +1,8 @@
 """A FlashInfer-Bench or SOL-ExecBench definition, with its workloads and a solution."""
 
+import ast
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,6 +37,17 @@ def _tensor(node: Node) -> _Tensor:
     shape, given = node.get("shape"), node.get("dtype").of(str)
     dtype = dtype_name(given) or _PACKED.get(given) or node.get("dtype").fail(f"is {given!r}, which is no dtype")
     return _Tensor(None if shape.data is None else [str(size.data).strip() for size in shape.items()], dtype, node)
+
+
+def _in_order(tensors: dict[str, _Tensor], reference: bytes) -> dict[str, _Tensor]:
+    """As `run` takes or returns them, if it names just these. An editor may have sorted the keys."""
+    with suppress(SyntaxError, ValueError):
+        for run in (f for f in ast.parse(reference).body if isinstance(f, ast.FunctionDef) and f.name == "run"):
+            returned = getattr(getattr(run.body[-1], "value", None), "elts", [])
+            for names in ([argument.arg for argument in run.args.args], list(map(ast.unparse, returned))):
+                if sorted(names) == sorted(tensors):
+                    return {name: tensors[name] for name in names}
+    return tensors
 
 
 def _axes(node: Node) -> tuple[list[str], dict[str, int | str]]:
@@ -91,6 +104,7 @@ def read(given: Path, solution_file: Path | None, workload_file: Path | None) ->
     name, (free, axes) = node.get("name").of(str), _axes(node.get("axes"))
     inputs, outputs = ({k: _tensor(n) for k, n in node.get(key).entries().items()} for key in ("inputs", "outputs"))
     reference, custom = node.get("reference").of(str).encode(errors="replace"), node.get("custom_inputs_entrypoint", "")
+    inputs, outputs = _in_order(inputs, reference), _in_order(outputs, reference)
     found = _workloads(path, workload_file, name, free, list(inputs))
     if found.custom and not custom.of(str).isidentifier():
         custom.fail("must name a function, as the workloads have custom inputs")
@@ -133,7 +147,9 @@ def _chosen(choices: list[Path]) -> str:
 
 
 def _misfit(chosen: Path | None, name: str) -> list[str]:
-    other = documents.document(chosen).get("definition", name).data if chosen and chosen.suffix != ".py" else name
+    other = (
+        documents.document(chosen).get("definition", name).data if chosen and chosen.suffix.lower() != ".py" else name
+    )
     return [f"The solution says that it is for {other}, and the definition is {name}."] * (other != name)
 
 

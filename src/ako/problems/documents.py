@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, cast
 
 from ako import files
 from ako.errors import SetupError
@@ -24,6 +24,8 @@ class Node:
         raise SetupError(f"{self.file}: {f'`{self.key}`' if self.key else 'it'} {complaint}.", hint)
 
     def of(self, kind: type[T]) -> T:
+        if kind is int and isinstance(self.data, float) and self.data.is_integer():  # as pandas writes one
+            return cast(T, int(self.data))
         if not isinstance(self.data, kind):
             self.fail("is missing" if self.data is None and self.key else f"must be {_KINDS[kind]}")
         return self.data

@@ -55,7 +55,7 @@ def _native(spec: Node, tree: files.Tree) -> dict[str, object]:
 
 def read(path: Path, inputs: int, outputs: int) -> tuple[str, files.Tree]:
     """The name of the module that has `run`, and all the files."""
-    if path.suffix == ".py":
+    if path.suffix.lower() == ".py":
         return "kernel", {"kernel.py": content(path)}
     if path.name.endswith(csource.SUFFIXES):
         raise SetupError(

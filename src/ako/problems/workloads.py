@@ -7,7 +7,7 @@ from pathlib import Path
 from ako import files
 from ako.problems import documents, layout
 from ako.problems.documents import Node
-from ako.records.cases import Case, is_size
+from ako.records.cases import Case
 
 _LARGEST_COPY = 16 << 20
 _BOUND = 1e-2  # both formats' default rtol and atol
@@ -40,7 +40,9 @@ class Workloads:
         case: Case = {}
         for name in axes:
             size = node.get("axes").get(name)
-            case[name] = size.of(int) if size.of(int) >= 0 and is_size(size.data) else size.fail("must be a size")
+            case[name] = (
+                size.of(int) if size.of(int) >= 0 and not isinstance(size.data, bool) else size.fail("must be a size")
+            )
         stored = {}
         for name, given in node.get("inputs", {}).entries().items():
             kind = given.get("type").of(str) if name in inputs else given.fail("is no input of the definition")

@@ -128,6 +128,8 @@ def of_trace(path: Path, progress: Progress) -> Scan:
         )
     if not found.whole:
         progress.warn(f"{files.shown(path)} is cut short, so only the kernels before the cut count. Export it again.")
+    if found.untimed:
+        progress.warn(f"The trace has no duration for {found.untimed:,} of its launches. Export it again.")
     hottest = [kernel.name for kernel in _ranked(found.totals, {})[0] if kernel.name.isidentifier()]
     guesses = _by_name(hottest[:_MOST_SEARCHED])
     sites = guesses | {name: _located(site, guesses.get(name)) for name, site in found.sites.items()}

@@ -8,7 +8,13 @@ from typing import Any
 from rich.console import Console
 
 _PIPED_WIDTH = 200
+_CONTROL = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _COMMAND = re.compile(r"(?<=: )(?=(?:ako|git|cp|pip|pytest|ncu) [\w'\"./-])")
+
+
+def inert(text: str) -> str:
+    """A user's text, without what a terminal would take for an order."""
+    return _CONTROL.sub("", text)
 
 
 def wrapped(text: str, width: int) -> str:
@@ -34,6 +40,7 @@ class Screen(Console):
             self.width = _PIPED_WIDTH
 
     def print(self, *objects: Any, **options: Any) -> None:
+        objects = tuple(inert(item) if isinstance(item, str) else item for item in objects)
         if self.is_terminal:
             objects = tuple(wrapped(item, self.width) if isinstance(item, str) else item for item in objects)
         super().print(*objects, **options)

@@ -7,6 +7,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ako.ui.screen import inert
+
 STYLES = {
     "faster": "green",
     "passed": "green",
@@ -44,7 +46,7 @@ def table(
             Text(title), justify="right" if title in numeric else "left", no_wrap=title in numeric, overflow="fold"
         )
     for row in zip(*columns.values(), strict=True):
-        grid.add_row(*(Text(cell, STYLES.get(cell, "")) for cell in row))
+        grid.add_row(*(Text(inert(cell), STYLES.get(cell, "")) for cell in row))
     for line in console.render_lines(grid, pad=False):
         text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
         text.rstrip()
