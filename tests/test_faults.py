@@ -8,8 +8,9 @@ from pathlib import Path
 
 import faults
 import pytest
-from world import AKO, FAST, SLOW, ako, doubling, git, hook, plain_task
+from world import AKO, FAST, SLOW, ako, commit, doubling, edit, git, hook, plain_task
 
+from ako.change import changing
 from ako.history import History
 
 
@@ -51,17 +52,53 @@ def test_a_port_that_is_killed_within_a_hook(host, name, ported):
     assert git(host.path, "rev-parse", "HEAD")[:10] in ako("report", host.task).out
 
 
-def test_a_late_clearing_up_spares_what_the_user_did_meanwhile(host):
-    hook(host.path, "pre-commit", "touch ../busy; sleep 99")
+def kill_all_within_a_hook(host):
+    path = hook(host.path, "pre-commit", f"touch '{Path.cwd()}/busy'; sleep 99")
     with subprocess.Popen([*AKO, "port", host.task]) as running:
         wait_for("busy", running)
         running.send_signal(signal.SIGSTOP)
         for pid in Path(f"/proc/{running.pid}/task/{running.pid}/children").read_text().split():
             os.killpg(int(pid), signal.SIGKILL)
         running.kill()
-    host.kernel.write_text("mine")
+    path.unlink()
+
+
+@pytest.mark.parametrize("deed", ["edit", "commit", "move"])
+def test_a_late_clearing_up_spares_what_the_user_did_meanwhile(host, deed):
+    kill_all_within_a_hook(host)
+    if deed == "edit":
+        host.kernel.write_text("mine")
+    elif deed == "commit":
+        commit(host.path, {"README": "mine"})
+    else:
+        host.path = host.path.rename("moved").resolve()
+        edit(host.task / "ako.yaml", "../host", "../moved")
+    head, kernel = git(host.path, "rev-parse", "HEAD"), (host.path / host.PLACE).read_text()
     ako("log", host.task)
-    assert host.kernel.read_text() == "mine" and git(host.path, "branch") == "* main"
+    assert (git(host.path, "rev-parse", "HEAD"), (host.path / host.PLACE).read_text()) == (head, kernel)
+    assert not (host.task / ".ako/pending").exists() and (deed != "edit" or git(host.path, "branch") == "* main")
+
+
+def test_a_commit_of_the_users_during_a_hook_is_not_taken_for_the_port(host):
+    mine = "echo mine > README; env -u GIT_INDEX_FILE -u GIT_REFLOG_ACTION git commit -qnm mine README"
+    hook(host.path, "pre-commit", f"{mine}; exit 1")
+    ako("port", host.task, status=1)
+    assert git(host.path, "log", "--format=%s").split() == ["mine", "first"] and host.kernel.read_text() == SLOW
+    assert git(host.path, "status", "--porcelain") == ""
+
+
+def test_a_locked_index_stops_a_port_before_its_commit(host):
+    before = host.state()
+    (host.path / ".git/index.lock").touch()
+    assert "index.lock" in ako("port", host.task, status=1).err and host.state() == before
+
+
+def test_a_removed_link_comes_back():
+    (link := plain_task("t").resolve() / "solution/link.py").symlink_to("kernel.py")
+    with pytest.raises(KeyboardInterrupt), changing(Path("t").resolve()) as change:
+        change.write({link: None})
+        raise KeyboardInterrupt
+    assert link.readlink() == Path("kernel.py")
 
 
 def together(*commands):

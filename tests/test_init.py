@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from world import SLOW, ako, clone, commit, git, repository, write
+from world import SLOW, ako, clone, commit, git, hook, repository, write
 
 
 def test_from_a_host_makes_a_task_that_runs(host):
@@ -70,6 +70,9 @@ def test_in_ako4all_the_baseline_and_iterations_are_committed(host, tmp_path, mo
     assert git(checkout, "branch", "--show-current") == "opt/double"
     assert git(checkout, "log", "--format=%s").splitlines() == ["[iter 1] one $(round)", "[baseline] double", "first"]
     assert git(checkout, "status", "--porcelain") == "?? unrelated"
+    hook(checkout, "pre-commit", "echo 'a note' >> t/ITERATIONS.md; exit 1")
+    assert "logged, but not committed" in ako("bench", "AKO4ALL/t", "-m", "again").out
+    assert (checkout / "t/ITERATIONS.md").read_text().endswith("a note\n")
 
 
 def test_add_takes_in_old_and_new_files_and_keeps_comments(host):

@@ -5,6 +5,7 @@ killed, a process that waits for just that does so. If that one is killed too, t
 """
 
 import json
+import logging
 import os
 import shutil
 import subprocess
@@ -20,6 +21,7 @@ from ako.history import History
 from ako.records.codec import from_data, to_data
 from ako.repo import Position, Repo, enclosing
 
+_LOG = logging.getLogger("ako")  # the watcher has no other voice
 _MARK = "AKO_CHANGE"  # in the environment of git and its hooks
 _ON_DEATH = 'read _ || exec "$@"'
 _RESERVE = 1 << 16  # bytes that are given up to make room for the way back
@@ -39,6 +41,7 @@ class _Commit:
     branch: str
     before: Position
     new_branch: bool
+    token: str  # by which the reflog tells it from the user's commits
 
 
 @dataclass
@@ -56,7 +59,7 @@ def _pending(task: Path) -> Path:
 
 
 def undone(task: Path) -> Path:
-    """Where the files go that a hook rewrote in a change that was taken back, by their hash."""
+    """Where the files go that a hook or the user rewrote during a change that was taken back, by their hash."""
     return task / ".ako" / "undone"
 
 
@@ -104,16 +107,23 @@ class Change:
                 path, root = root, enclosing(root.parent) or repo.root
                 owned.setdefault(root, []).append(path)
         repos = [Repo(root, self._env) for root in sorted(owned, reverse=True)]
-        self.plan.commits = [
-            _Commit(self._name(r.root), list(map(self._name, owned[r.root])), branch, r.position(), not r.tip(branch))
-            for r in repos
-        ]
+        token = os.urandom(8).hex()
+        for each in repos:
+            names = list(map(self._name, owned[each.root]))
+            self.plan.commits.append(
+                _Commit(self._name(each.root), names, branch, each.position(), not each.tip(branch), token)
+            )
         self.save()
         for number, each in enumerate(repos):
             if each.branch() != branch:
                 each.start_branch(branch)
-            each.commit(owned[each.root], message, self._folder / f"index{number}")
+            each.commit(owned[each.root], message, self._folder / f"index{number}", token)
         return str(repo.resolve())
+
+    def without_commit(self) -> None:
+        """Let the files stand although their commit was refused."""
+        self.plan.commits = []
+        self.save()
 
 
 def _keep(path: Path, copy: Path) -> None:
@@ -123,29 +133,42 @@ def _keep(path: Path, copy: Path) -> None:
         shutil.copy2(path, copy)
 
 
-def _put_back(task: Path, file: _File, copy: Path, at_once: bool) -> None:
+def _put_back(task: Path, file: _File, copy: Path, at_once: bool, moved: list[Repo]) -> None:
     path = Path(os.path.normpath(task / file.path))
     files.remove_drafts(path)
     found = files.read(path)
-    if (file.existed and not os.path.lexists(copy)) or found == files.read(copy):
+    if (file.existed and not os.path.lexists(copy)) or (not copy.is_symlink() and found == files.read(copy)):
         return
+    if found is not None and any(repo.content("HEAD", path) == found for repo in moved):
+        return  # the user has committed it
     if files.digest_of(found) != file.written:
         if not at_once:
             return  # the user has had time to edit it
-        with suppress(OSError):
-            files.write(undone(task) / files.digest_of(found) / path.name, found)
+        if found is not None:
+            files.write(aside := undone(task) / files.digest(found) / path.name, found)
+            _LOG.warning(
+                "%s changed meanwhile and is put back. That version is kept as %s.", *map(files.shown, (path, aside))
+            )
     try:
         copy.replace(path) if file.existed else path.unlink(missing_ok=True)
     except OSError:  # the host is on another file system
         files.write(path, files.read(copy))
 
 
-def _take_back(task: Path, plan: _Plan, repos: list[Repo], at_once: bool) -> None:
+def _repositories(task: Path, plan: _Plan) -> list[tuple[_Commit, Repo]]:
+    """Less any that has been moved away."""
+    return [(commit, Repo(task / commit.root)) for commit in plan.commits if (task / commit.root / ".git").exists()]
+
+
+def _take_back(task: Path, plan: _Plan, at_once: bool) -> None:
+    repos = _repositories(task, plan)
+    ours = {commit.before.commit for commit in plan.commits} | {repo.made(c.branch, c.token) for c, repo in repos}
+    moved = [repo for _, repo in repos if repo.resolve() not in ours]
     for number, file in reversed(list(enumerate(plan.files))):
-        _put_back(task, file, _pending(task) / str(number), at_once)
-    for commit, repo in zip(plan.commits, repos, strict=True):
-        repo.return_to(commit.before, commit.branch, commit.new_branch)
-    for root in plan.upstreams:
+        _put_back(task, file, _pending(task) / str(number), at_once, moved)
+    for commit, repo in repos:
+        repo.return_to(commit.before, commit.branch, commit.new_branch, commit.token)
+    for root in (root for root in plan.upstreams if (task / root / ".git").exists()):
         Repo(task / root).remove_upstream()
 
 
@@ -164,11 +187,10 @@ def _finish(task: Path, at_once: bool) -> None:
     if data := files.read(folder / "plan.json"):
         plan = from_data(_Plan, json.loads(data))
         process.end_marked(_MARK, str(folder))
-        repos = [Repo(task / commit.root) for commit in plan.commits]
-        if repos and repos[-1].resolve() != plan.commits[-1].before.commit:
+        if any(repo.made(last.branch, last.token) for last, repo in _repositories(task, plan)[-1:]):
             _complete(task, plan)
         else:
-            _take_back(task, plan, repos, at_once)
+            _take_back(task, plan, at_once)
         (folder / "plan.json").unlink()
     shutil.rmtree(folder, ignore_errors=True)
     _remove_unused(task, plan.folders)
@@ -176,8 +198,9 @@ def _finish(task: Path, at_once: bool) -> None:
 
 def _complete(task: Path, plan: _Plan) -> None:
     (_pending(task) / "reserve").unlink(missing_ok=True)
-    for commit in plan.commits:
-        if (repo := Repo(task / commit.root)).branch() == commit.branch:
+    for commit, repo in _repositories(task, plan):
+        if repo.branch() == commit.branch:
+            repo.require_free_index("ako's commit is made, but git's index lacks it, so commit nothing yet")
             repo.stage([Path(os.path.normpath(task / path)) for path in commit.paths])
 
 

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from ako import files, locks, process, urls
 from ako.errors import Refusal, SetupError, full_disk, is_full_disk
 
 _NETWORK_SECONDS = 600
+_LOCK_SECONDS = 2.0  # an editor's git holds the index for a moment
 _QUIET = {
     "GIT_TERMINAL_PROMPT": "0",
     "GIT_ASKPASS": "false",
@@ -307,16 +309,20 @@ class Repo:
 
     def start_branch(self, branch: str) -> None:
         """Move to a new branch at HEAD, marked as ako's."""
-        self._do("switch", "--quiet", "--no-track", "--create", branch)
+        self._do("checkout", "--quiet", "--no-track", "-l", "-b", branch)  # with a reflog, whatever the settings
         self._do("config", f"branch.{branch}.ako", "true")
 
-    def return_to(self, before: Position, branch: str, new: bool) -> None:
-        """Undo `start_branch`, and one `commit` that was never staged. No file changes, and no hook runs."""
-        tip = self.tip(branch)
-        if self.branch() == branch and tip != before.commit:
-            if self.resolve(f"{tip}^") != before.commit:
-                return  # the user has gone on from there
-            self._do("update-ref", f"refs/heads/{branch}", str(tip := before.commit))
+    def made(self, branch: str, token: str) -> str | None:
+        """The commit that `commit` made under this token, if it got that far."""
+        log = self._ask("reflog", "show", "--format=%H %gs", f"refs/heads/{branch}", "--") or ""
+        return next((line.split()[0] for line in log.splitlines() if f" ako {token}" in line), None)
+
+    def return_to(self, before: Position, branch: str, new: bool, token: str) -> None:
+        """Undo `start_branch`, and a `commit` that was never staged. No file changes, and no commit of the user's."""
+        if (tip := self.tip(branch)) and tip == self.made(branch, token):
+            self._do("update-ref", f"refs/heads/{branch}", str(before.commit), tip)
+        if (tip := self.tip(branch)) != before.commit:
+            return
         if self.branch() == branch != before.branch:
             if before.branch:
                 self._do("symbolic-ref", "HEAD", f"refs/heads/{before.branch}")
@@ -331,6 +337,16 @@ class Repo:
         own = {"NAME": "ako", "EMAIL": "ako@localhost"}
         return {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in own.items()}
 
+    def require_free_index(self, cause: str = "Nothing was committed") -> None:
+        lock, deadline = self._git_dir / "index.lock", time.monotonic() + _LOCK_SECONDS
+        while lock.exists():
+            if time.monotonic() > deadline:
+                raise Refusal(
+                    f"{cause}: another git holds {files.shown(lock)}.",
+                    "Let it end, or remove that file if none is running. Then run this again.",
+                )
+            time.sleep(0.05)
+
     def stage(self, paths: Sequence[Path], env: Mapping[str, str] | None = None) -> None:
         env = {**_LITERAL, **(env or {})}
         if present := [str(path) for path in paths if os.path.lexists(path)]:
@@ -338,11 +354,12 @@ class Repo:
         if gone := [str(path) for path in paths if not os.path.lexists(path)]:
             self._do("update-index", "--remove", "--", *gone, env=env)
 
-    def commit(self, paths: Sequence[Path], message: str, index: Path) -> None:
+    def commit(self, paths: Sequence[Path], message: str, index: Path, token: str) -> None:
         """Commit just these paths, hooks included. It works on `index`, a copy, so `stage` them afterwards."""
+        self.require_free_index()
         if (self._git_dir / "index").exists():
             shutil.copy2(self._git_dir / "index", index)
-        env = {"GIT_INDEX_FILE": str(index)}
+        env = {"GIT_INDEX_FILE": str(index), "GIT_REFLOG_ACTION": f"ako {token}"}
         self.stage(paths, env)
         # Not by the variable, which the hooks would inherit.
         names = [f":(literal){path.relative_to(self.root)}" if path != self.root else "." for path in paths]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ako import bundle, change, files, words
-from ako.errors import Refusal, SetupError
+from ako.errors import AkoError, Refusal, SetupError
 from ako.records.bench import Bench
 from ako.records.common import Progress
 from ako.repo import Repo, enclosing
@@ -35,18 +35,32 @@ def _with_iteration(task: Task, bench: Bench) -> bytes:
     return "\n".join([text, *lines, ""]).replace("\n", newline).encode(errors="surrogateescape")
 
 
-def enter(task: Task, bench: Bench, stored: Mapping[Path, bytes], progress: Progress) -> str | None:
-    """`stored` are the run's own files. It commits only on a branch that ako made for the task, and not on a port's."""
-    changes = {**stored, task.path / _FILE: _with_iteration(task, bench)}
+def _not_committed(error: AkoError, progress: Progress) -> None:
+    progress.warn(f"The iteration is logged, but not committed. {error.message} {error.hint}")
+
+
+def _own_repository(task: Task, progress: Progress) -> Repo | None:
+    """The one that the task sits in, on a branch that ako made for it. A port's branch holds only the port."""
     try:
         repo = Repo(task.path) if enclosing(task.path) else None
-        if repo and (branch := repo.branch() or "").startswith("opt/") and repo.made_by_ako(branch):
+        if repo and (repo.branch() or "").startswith("opt/") and repo.made_by_ako(repo.branch()):
             repo.require_settled()
-            with change.changing(task.path, repo) as pending:
-                pending.write(changes)
-                title = f"[iter {bench.iteration}] {' '.join(str(bench.hypothesis).split())}"
-                return pending.commit(repo, branch, [task.path], title)
+            return repo
     except (Refusal, SetupError) as error:
-        progress.warn(f"The iteration is logged, but not committed. {error.message} {error.hint}")
-    change.write(task.path, changes)
+        _not_committed(error, progress)
+    return None
+
+
+def enter(task: Task, bench: Bench, stored: Mapping[Path, bytes], progress: Progress) -> str | None:
+    """`stored` are the run's own files. It returns the commit, if there is one."""
+    repo = _own_repository(task, progress)
+    with change.changing(task.path, repo) as pending:
+        pending.write({**stored, task.path / _FILE: _with_iteration(task, bench)})
+        if repo:
+            title = f"[iter {bench.iteration}] {' '.join(str(bench.hypothesis).split())}"
+            try:
+                return pending.commit(repo, str(repo.branch()), [task.path], title)
+            except Refusal as refusal:
+                pending.without_commit()
+                _not_committed(refusal, progress)
     return None
