@@ -43,7 +43,7 @@ def prepare(command):
         return ["tune", "task"]
     if command == "loop":
         host.solution.write_text(SLOW)
-        agent = f"printf %s {shlex.quote(FAST)} > .new && mv .new solution/kernel.py; rm -f .new"
+        agent = f"printf %s {shlex.quote(FAST)} > solution/kernel.py"
         return ["loop", "task", "--agent", agent, "--target", "5", "--iterations", "3"]
     ako("add", "python/lib/new/more.py", "task")
     write(host.task, {"solution/more.py": doubling(2)})
@@ -71,8 +71,8 @@ def state(command):
             found[path] = data.count(b"### Iter") if path.name == "ITERATIONS.md" else data
     entries = history.History(task).entries()
     found["kept"] = [e.kind for e in entries if e.iteration or e.kind in ("port", "tune", "edit", "validate")]
-    if command == "loop":  # an agent's edit that was not judged yet stays, and the next loop judges it
-        assert found.pop(task / "solution/kernel.py").decode() in (SLOW, FAST)
+    if command == "loop":  # it keeps an agent's edit that it takes back
+        found["kept"] = [kind for kind in found["kept"] if kind != "edit"]
     return found
 
 

@@ -10,7 +10,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from ako.cli import main
+import ako.cli  # noqa: F401 (its imports are no steps)
+from ako.__main__ import main
 
 STEPS = ("os.rename", "os.link", "os.remove", "os.mkdir", "subprocess.Popen", "socket.connect")
 fault, at, *sys.argv[1:] = sys.argv[1:]

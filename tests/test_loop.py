@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from world import AKO, FAST, ROOT, SLOW, WRONG, ako, configure, doubling, edit, plain_task, write
+from world import AKO, FAST, ROOT, SLOW, WRONG, ako, commit, configure, doubling, edit, plain_task, write
 
 from ako import files
 from ako.stages import demo
@@ -117,17 +117,31 @@ def test_an_interrupted_loop_is_undone_and_goes_on(ending):
         "exit 9",
     )
     words = ["loop", task, "--agent", agent, "--iterations", "2"]
-    with subprocess.Popen([*AKO, *words]) as running:
+    with subprocess.Popen([*AKO, *words], stderr=subprocess.PIPE) as running:
         while running.poll() is None and not Path("busy").exists():
             time.sleep(0.05)
         assert "Another loop" in ako(*words, status=1).err
         running.send_signal(ending)
-    if ending == signal.SIGINT:
-        assert ((task / "ako.yaml").read_text(), (task / "solution/kernel.py").read_text()) == (settings, SLOW)
+        running.communicate(timeout=60)
+    assert ((task / "ako.yaml").read_text(), (task / "solution/kernel.py").read_text()) == (settings, SLOW)
     result = ako(*words, "--json").json
     assert not Path("/proc", Path("busy").read_text().strip()).exists()
     assert verdicts(result) == [("unchanged", False)] * 2 and not Path("agent/prompt4").exists()
     assert ((task / "ako.yaml").read_text(), (task / "solution/kernel.py").read_text()) == (settings, SLOW)
+
+
+def test_a_late_undo_spares_what_has_been_committed(host):
+    host.solution.write_text(SLOW)
+    words = ["loop", host.task, "--iterations", "1", "--agent"]
+    with subprocess.Popen([*AKO, *words, "echo '# mine' >> harness.py; touch ../busy; sleep 99"]) as running:
+        while running.poll() is None and not Path("busy").exists():
+            time.sleep(0.05)
+        watcher = Path(f"/proc/{running.pid}/task/{running.pid}/children").read_text().split()[0]
+        os.kill(int(watcher), signal.SIGKILL)
+        running.kill()
+    commit(host.path, {host.PLACE: FAST})
+    assert "cut off with harness.py changed" in ako(*words, "true").out
+    assert host.kernel.read_text() == FAST and "# mine" not in (host.task / "harness.py").read_text()
 
 
 def test_a_best_that_no_longer_passes_is_given_up():

@@ -1,10 +1,13 @@
 """Hosts and tasks as people really lay them out."""
 
+import os
 import shlex
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
-from world import FAST, IMPORTS_KERNEL, SLOW, Host, ako, commit, configure, doubling, git, hook, repository, write
+from world import AKO, FAST, IMPORTS_KERNEL, SLOW, Host, ako, commit, configure, doubling, git, hook, repository, write
 
 
 def clean(*repositories):
@@ -99,3 +102,41 @@ def test_a_formatter_that_commits_its_version_is_told_of_and_ported_over(host):
     host.solution.write_text(doubling(2))
     ako("port", host.task)
     assert "ROUNDS = 2  # tidy" in host.kernel.read_text() and clean(host.path)
+
+
+def test_hooks_that_change_other_files_or_leave_a_job_running(host):
+    hook(host.path, "pre-commit", "echo more >> README; git add -u")
+    hook(host.path, "post-commit", "(while [ ! -e ../over ]; do sleep .1; done; rm ../over) &")
+    said = ako("port", host.task).out
+    Path("over").touch()
+    assert "also changed host/README" in said and clean(host.path)
+
+
+def test_code_that_a_hook_broke_is_what_the_replay_runs(host):
+    hook(host.path, "pre-commit", f"sed -i 's/x, 2/x, 3/' {Host.PLACE}; git add -u")
+    ako("port", host.task)
+    detail = ako("validate", host.task, "--json", status=1).json["gates"][1]["detail"]
+    restore, replay = (shlex.split(command)[1:] for command in detail.partition("Replay it: ")[2].split(" && "))
+    ako(*restore)
+    assert "Verdict: wrong" in ako(*replay, status=1).out
+
+
+def test_a_submodule_that_is_not_checked_out_is_named(host, inner):
+    git(host.path, "submodule", "deinit", "--force", "--all")
+    assert "submodule update --init" in ako("port", host.task, status=1).err
+
+
+def test_an_ascii_locale_and_a_reader_that_leaves(host):
+    plain = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    ako("bench", host.task, "-m", "café →", **plain)
+    subprocess.run(f"{shlex.join(AKO)} port task | true", shell=True, env=os.environ | plain, check=True)
+    assert "µs" in git(host.path, "log", "-1") and "café →" in ako("log", host.task).out
+    assert subprocess.run(f"{shlex.join(AKO)} log task >&-", shell=True).returncode == 0
+
+
+def test_a_clone_of_a_task_goes_on_counting(host):
+    ako("bench", host.task, "-m", "first")
+    shutil.rmtree(host.task / ".ako")
+    assert ako("bench", host.task, "-m", "second", "--json").json["iteration"] == 2
+    write(host.task, {".ako/pending/plan.json": '{"fol'})
+    assert ".ako/pending is damaged" in ako("log", host.task, status=2).err

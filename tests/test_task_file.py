@@ -34,6 +34,13 @@ def test_no_break_spaces_from_a_web_page():
     assert loaded(HEAD + CASES.replace(" ", "\u00a0")) == loaded(HEAD + CASES)
 
 
+@pytest.mark.parametrize("side", ["input", "solution"])
+def test_an_entry_in_one_side_is_refused(side):
+    with pytest.raises(SetupError) as raised:
+        loaded(HEAD.replace("kernel.py", f"{side}/kernel.py") + CASES)
+    assert raised.value.hint == "Write kernel.py:double."
+
+
 def test_the_grid_is_a_product_that_inherits_from_the_cases():
     grid = loaded(f"{HEAD}{CASES}grid: {{rows: [1, 2], bias: [true, false]}}\n").kernel.grid
     assert len(grid) == 4 and grid[1] == {"rows": 1, "dtype": "bfloat16", "bias": False}

@@ -30,6 +30,9 @@ __all__ = [
 
 if not TYPE_CHECKING:
 
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
+
     def __getattr__(name: str) -> object:
         """The API is imported on first use, since a worker imports this package without ako's dependencies."""
         if name not in __all__:

@@ -1,3 +1,14 @@
-from ako.cli import main
+import sys
 
-main()
+
+def main() -> None:
+    try:
+        from ako import cli
+
+        cli.main()
+    except KeyboardInterrupt:  # before the command has begun, or after it has ended
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

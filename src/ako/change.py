@@ -8,22 +8,20 @@ import json
 import logging
 import os
 import shutil
-import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ako import files, locks, process
-from ako.errors import AkoError, Refusal
+from ako import files, process
+from ako.errors import AkoError, Refusal, SetupError
 from ako.history import History
 from ako.records.codec import from_data, to_data
 from ako.repo import Position, Repo, enclosing
 
 _LOG = logging.getLogger("ako")  # the watcher has no other voice
 _MARK = "AKO_CHANGE"  # in the environment of git and its hooks
-_ON_DEATH = 'read _ || exec "$@"'
 _RESERVE = 1 << 16  # bytes that are given up to make room for the way back
 
 
@@ -185,7 +183,13 @@ def _finish(task: Path, at_once: bool) -> None:
     folder, plan = _pending(task), _Plan()
     (folder / "reserve").unlink(missing_ok=True)
     if data := files.read(folder / "plan.json"):
-        plan = from_data(_Plan, json.loads(data))
+        try:
+            plan = from_data(_Plan, dict(json.loads(data)))
+        except (ValueError, TypeError) as error:
+            raise SetupError(
+                f"A change was cut off, and its plan in {files.shown(folder)} is damaged.",
+                "See that the task and `git status` in the host are in order, then remove that folder.",
+            ) from error
         process.end_marked(_MARK, str(folder))
         if any(repo.made(last.branch, last.token) for last, repo in _repositories(task, plan)[-1:]):
             _complete(task, plan)
@@ -201,7 +205,13 @@ def _complete(task: Path, plan: _Plan) -> None:
     for commit, repo in _repositories(task, plan):
         if repo.branch() == commit.branch:
             repo.require_free_index("ako's commit is made, but git's index lacks it, so commit nothing yet")
-            repo.stage([Path(os.path.normpath(task / path)) for path in commit.paths])
+            paths = [Path(os.path.normpath(task / path)) for path in commit.paths]
+            added = (
+                repo.changed_since(commit.before.commit)
+                if repo.made(commit.branch, commit.token) == repo.resolve()
+                else []
+            )
+            repo.stage([*paths, *added])  # a hook may have put more into the commit
 
 
 def settle(task: Path) -> None:
@@ -219,23 +229,8 @@ def settle(task: Path) -> None:
         _finish(task, at_once=False)
 
 
-@contextmanager
-def _watched(task: Path, folders: Sequence[str] = ()) -> Iterator[None]:
-    """The watcher shares our locks, so no other command gets in before it has finished."""
-    search = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[1])]))
-    with subprocess.Popen(
-        ["/bin/sh", "-c", _ON_DEATH, "sh", sys.executable, "-P", "-m", __name__, task, *folders],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        env={**os.environ, "PYTHONPATH": search},
-        pass_fds=list(locks.held().values()),
-        start_new_session=True,
-    ) as watcher:
-        try:
-            yield
-        finally:
-            if not _pending(task).exists():
-                watcher.communicate(b"\n")
+def _watched(task: Path, folders: Sequence[str] = ()) -> AbstractContextManager[None]:
+    return process.on_death(__name__, [str(task), *folders], _pending(task).exists)
 
 
 @contextmanager

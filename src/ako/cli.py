@@ -1,17 +1,17 @@
 """The command line, and the one place where errors become messages and exit statuses."""
 
 import gc
-import os
 import signal
 import sys
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from ako import __version__
 from ako.commands import deliver, evaluate, iterate, setup
 from ako.errors import explained
-from ako.ui.terminal import Terminal, plain
+from ako.ui.terminal import Terminal, plain, unbreakable
 
 _INTERRUPTED = 130
 _COMMANDS = {
@@ -28,10 +28,20 @@ _COMMANDS = {
     ),
     "Deliver": (deliver.port, deliver.validate, deliver.report, deliver.run, deliver.demo),
 }
+
+
+class _Command(TyperCommand):
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        for parameter in self.get_params(ctx):
+            if getattr(parameter, "is_flag", False):
+                parameter.metavar = ""  # some versions of Typer show <bool>, as if it took a value
+        super().format_help(ctx, formatter)
+
+
 app = typer.Typer(no_args_is_help=True, context_settings={"help_option_names": ["-h", "--help"]})
 for _panel, _functions in _COMMANDS.items():
     for _function in _functions:
-        app.command(rich_help_panel=_panel)(_function)
+        app.command(cls=_Command, rich_help_panel=_panel)(_function)
 
 
 def _print_version(asked: bool) -> None:
@@ -53,9 +63,6 @@ def _explain(error: BaseException, terminal: Terminal) -> int:
     if isinstance(error, KeyboardInterrupt | typer.Abort):
         terminal.fail("Interrupted.", "")
         return _INTERRUPTED
-    if isinstance(error, BrokenPipeError):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
     if hasattr(error, "format_message"):  # a usage error; its class depends on Typer's version
         if sys.argv[1:]:
             terminal.fail(error.format_message(), f"See: ako {terminal.command or ''} --help".replace("  ", " "))
@@ -71,8 +78,8 @@ def main() -> None:
     names = [function.__name__ for functions in _COMMANDS.values() for function in functions]
     options = words[: words.index("--")] if "--" in words else words
     terminal = Terminal(next((word for word in words if word in names), None), "--json" in options)
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    for name in ("stdout", "stderr"):
+        setattr(sys, name, unbreakable(getattr(sys, name)))
     for ending in (signal.SIGTERM, signal.SIGHUP):  # unwind as on Ctrl-C, so that half-done work is taken back
         if signal.getsignal(ending) == signal.SIG_DFL:
             signal.signal(ending, signal.default_int_handler)

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ako import locks
 from ako.errors import SetupError
 
 MAX_OUTPUT = 1 << 30
@@ -182,6 +183,28 @@ def kept(
         finally:
             ours.shutdown(socket.SHUT_RDWR)
             keeper.wait()
+
+
+@contextmanager
+def on_death(module: str, words: Sequence[str], unfinished: Callable[[], bool] = lambda: False) -> Iterator[None]:
+    """Have a module of ako run if this process dies within the block, or leaves it `unfinished`.
+
+    Until then only a shell waits. It shares this thread's locks, so no other command gets in before it has ended.
+    """
+    search = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[1])]))
+    with subprocess.Popen(
+        ["/bin/sh", "-c", 'read _ || exec "$@"', "sh", sys.executable, "-P", "-m", module, *words],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        env={**os.environ, "PYTHONPATH": search},
+        pass_fds=list(locks.held().values()),
+        start_new_session=True,
+    ) as watcher:
+        try:
+            yield
+        finally:
+            if not unfinished():
+                watcher.communicate(b"\n")
 
 
 def run(command: Sequence[str], cwd: Path, env: Mapping[str, str], timeout: float) -> Finished:

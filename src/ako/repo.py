@@ -1,5 +1,6 @@
 """Git. Nothing here resets, stashes, cleans, forces or pushes, and nothing prompts."""
 
+import math
 import os
 import re
 import shlex
@@ -58,6 +59,20 @@ class _Answer:
         return os.fsdecode(self.data).rstrip("\n")
 
 
+def _output(git: "subprocess.Popen[bytes]", timeout: float | None) -> tuple[bytes, bytes]:
+    """A hook's background job may hold the pipes long after git has ended."""
+    deadline = time.monotonic() + (timeout or math.inf)
+    while True:
+        ended = git.poll() is not None
+        try:
+            return git.communicate(timeout=0.2)
+        except subprocess.TimeoutExpired as so_far:
+            if ended:
+                return so_far.stdout or b"", so_far.stderr or b""
+            if time.monotonic() > deadline:
+                raise
+
+
 def _git(cwd: Path, *words: str, env: Mapping[str, str] | None = None, timeout: float | None = None) -> _Answer:
     if not shutil.which("git"):
         raise SetupError("git is not installed, or not on PATH.", "Install git, then run this again.")
@@ -73,7 +88,7 @@ def _git(cwd: Path, *words: str, env: Mapping[str, str] | None = None, timeout: 
     )
     assert handle.proc
     try:
-        out, err = handle.proc.communicate(timeout=timeout)
+        out, err = _output(handle.proc, timeout)
     except BaseException as error:
         os.killpg(handle.proc.pid, signal.SIGTERM)  # git removes its lock files on SIGTERM
         handle.proc.wait()
@@ -254,6 +269,10 @@ class Repo:
         answer = _git(self.root, "cat-file", "--filters", f"{commit}:{os.path.relpath(path.resolve(), self.root)}")
         return None if answer.status else answer.data
 
+    def changed_since(self, commit: str | None) -> list[Path]:
+        listing = self._ask("diff-tree", "-rz", "--name-only", str(commit), "HEAD") or ""
+        return [self.root / name for name in listing.split("\0") if name]
+
     def files_with(self, pattern: str) -> list[str]:
         """The tracked Python files with a line that matches."""
         return list(filter(None, (self._ask("grep", "-lz", "-E", pattern, "--", "*.py") or "").split("\0")))
@@ -361,7 +380,8 @@ class Repo:
             shutil.copy2(self._git_dir / "index", index)
         env = {"GIT_INDEX_FILE": str(index), "GIT_REFLOG_ACTION": f"ako {token}"}
         self.stage(paths, env)
+        files.write(text := index.with_suffix(".message"), message.encode(errors="replace"))  # in any locale
         # Not by the variable, which the hooks would inherit.
         names = [f":(literal){path.relative_to(self.root)}" if path != self.root else "." for path in paths]
-        words = ["--quiet", "--allow-empty", "--only", "--message", message, "--", *names]
+        words = ["--quiet", "--allow-empty", "--only", "--file", str(text), "--", *names]
         self._do("commit", *words, env=env | self._author())

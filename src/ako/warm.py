@@ -16,6 +16,7 @@ from ako.errors import SetupError
 LAUNCHER = Path(__file__).resolve().parent / "worker" / "launch.py"
 _IDLE_SECONDS = 600.0
 _MOST_SERVERS = 4
+_OF_ONE_COMMAND = ("AKO_AGENT_OF", "AKO_CHANGE")  # processes that have these end with that command
 _LONGEST_FOLDER = 75  # a socket's whole path has 107 bytes at most
 # Variables that libraries read when they are imported, or when CUDA starts.
 _READ_EARLY = (
@@ -105,7 +106,7 @@ def connect(python: str, env: Mapping[str, str]) -> socket.socket | None:
                 quiet,
                 quiet,
                 cwd="/",
-                env=env,
+                env={name: value for name, value in env.items() if name not in _OF_ONE_COMMAND},
                 pass_fds=[listener.fileno()],
                 start_new_session=True,
             )

@@ -64,7 +64,8 @@ def judged(
     bench = verdict.judge(task, solution, depth, progress, timeout, rival, None, with_peers)
     if hypothesis:
         gain = bench.verdict == "faster" and bench.against_best in (None, "faster") and rival != solution
-        bench = replace(bench, hypothesis=hypothesis.strip(), gain=None if bench.verdict == "untimed" else gain)
+        text = hypothesis.encode(errors="surrogateescape").decode(errors="replace")  # as an ASCII locale hands it over
+        bench = replace(bench, hypothesis=text.strip(), gain=None if bench.verdict == "untimed" else gain)
     return bench
 
 
@@ -91,7 +92,7 @@ def keep(task: Task, bench: Bench, progress: Progress, kind: str = "bench") -> B
         best, stalls = history.best(entries), history.stalls(entries)
         bench = replace(bench, run=number, best=best.iteration if best else None, stalls=stalls)
         if bench.hypothesis:
-            iteration = history.next_iteration(entries)
+            iteration = logbook.next_iteration(task, entries)
             bench = replace(bench, iteration=iteration, stalls=0 if bench.gain else stalls + 1)
             bench = replace(bench, best=iteration) if bench.gain else bench
         if bench.failure and bench.error:

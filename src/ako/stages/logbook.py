@@ -4,15 +4,23 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from ako import bundle, change, files, words
+from ako import bundle, change, files, history, words
 from ako.errors import AkoError, Refusal, SetupError
 from ako.records.bench import Bench
-from ako.records.common import Progress
+from ako.records.common import Entry, Progress
 from ako.repo import Repo, enclosing
 from ako.task import Task
 
 _FILE = "ITERATIONS.md"
+_NUMBERS = re.compile(rb"^\| *(\d{1,9}) *\|", re.M)
 _TABLE = re.compile(r"^\| *Iter *\|.*\n(?:\|.*\n)+", re.M)
+
+
+def next_iteration(task: Task, entries: list[Entry]) -> int:
+    """A clone of a task has its log, and not its history."""
+    if history.iterations(entries):
+        return history.next_iteration(entries)
+    return max(map(int, _NUMBERS.findall(files.read(task.path / _FILE) or b"")), default=0) + 1
 
 
 def _with_iteration(task: Task, bench: Bench) -> bytes:

@@ -2,14 +2,13 @@
 
 import shlex
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ako import change, evidence, files, machine, words
+from ako import evidence, files, machine, words
 from ako.errors import Refusal, SetupError
 from ako.history import History
-from ako.patches import Changes, apply, diff
+from ako.patches import apply, diff
 from ako.records.bench import Bench
 from ako.records.common import Progress
 from ako.records.job import TIMEOUT
@@ -17,7 +16,7 @@ from ako.records.loop import INSIDE
 from ako.records.stages import Port
 from ako.repo import Repo
 from ako.stages import bench as bench_stage
-from ako.stages import hosttests, upstream
+from ako.stages import hosttests, landing, upstream
 from ako.task import Task
 
 ACCEPTABLE = ("slower", "same", "unclear", "unchecked")
@@ -67,50 +66,6 @@ def _message(task: Task, bench: Bench) -> str:
     return "\n".join([title, "", f"Verdict of `ako bench --full`{machine}: {bench.verdict}.", *timed])
 
 
-def _hooks_advice(task: Task, rewritten: files.Tree, refusal: Refusal) -> Refusal:
-    if not rewritten or not task.host:
-        return refusal
-    name, data = next(iter(rewritten.items()))
-    kept = change.undone(task.path) / files.digest(data) / (task.host.path / task.host.files[name]).resolve().name
-    return Refusal(
-        f"{refusal.message}\nA commit hook rewrote {', '.join(rewritten)}. The host is as it was.",
-        f"Take its version, and port again: cp {files.quoted(kept)} {files.quoted(task.path / 'solution' / name)}",
-    )
-
-
-def _commit(
-    task: Task, repo: Repo, port: Port, places: Changes, message: str, current: files.Tree, progress: Progress
-) -> Port:
-    host, store = task.host, History(task.path)
-    assert host
-
-    def rewritten() -> files.Tree:
-        return {name: data for name, data in host.current().items() if data != written.get(name)}
-
-    with store.apart_from_loops(), store.locked():
-        with change.changing(task.path, repo) as pending:
-            repo.require_clean(ignoring=task.path)
-            if host.current() != current:
-                raise Refusal("The host changed while the solution was being checked.", "Port again.")
-            number, changes = store.next_run(), files.under(host.path, places)
-            pending.write({**store.additions(number, "port", port.solution, port, verdict=port.verdict), **changes})
-            written = host.current()
-            try:
-                port = replace(port, commit=pending.commit(repo, port.branch, list(changes), message))
-            except Refusal as refusal:
-                raise _hooks_advice(task, rewritten(), refusal) from None
-        if names := rewritten():
-            progress.warn(
-                f"A commit hook rewrote {', '.join(names)}, so the host's code is not what was measured. Validate it."
-            )
-        with suppress(OSError):  # the port is made, whether or not there is room for these details
-            if names and files.tree_digest(written) == port.solution:
-                port = replace(port, reworked=store.snapshot(host.current()).name)
-            for path, data in store.record_file(number, port).items():
-                files.write(path, data)
-    return port
-
-
 def run(
     task: Task,
     progress: Progress,
@@ -138,6 +93,11 @@ def run(
         return Port(
             earlier[0].verdict, repo.branch() or branch, digest, [], "", False, dry_run, next=task.command("validate")
         )
+    if missing := [host.files[name] for name in conflicts if name not in current]:
+        raise Refusal(
+            f"The host has no {missing[0]}.",
+            f"Correct host.files, or if it is in a submodule: {repo.command('submodule update --init --recursive')}",
+        )
     if conflicts:
         raise Refusal(
             f"The solution conflicts with changes made in the host to {', '.join(host.files[n] for n in conflicts)}. "
@@ -157,7 +117,10 @@ def run(
     accept = [*accept, *earlier[0].accepted] if earlier and not changes else accept
     _require_verdict(task, bench, accept, progress)
     places = {host.files[name]: data for name, data in changes.items()}
-    if merged := [host.files[name] for name, data in changes.items() if data != solution.get(name)]:
+    differing = (
+        name for name, data in changes.items() if (data or b"").splitlines() != solution.get(name, b"").splitlines()
+    )
+    if merged := [host.files[name] for name in differing]:
         progress.say(f"Merged with the host's own changes to {', '.join(merged)}; validate checks the result.")
     if test_file and (text := test_file.text(bench)) != files.read(host.path / test_file.place):
         places[test_file.place], tests[test_file.place] = text, files.digest(text)
@@ -184,7 +147,7 @@ def run(
     )
     if port.changed:
         progress.step("Committing")
-        port = _commit(task, repo, port, places, message, current, progress)
+        port = landing.commit(task, repo, port, places, message, current, progress)
     elif not dry_run and not earlier:
         History(task.path).keep("port", digest, port, verdict=bench.verdict)
     if test_file and port.commit:

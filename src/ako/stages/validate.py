@@ -59,6 +59,8 @@ def _problem(task: Task, gates: list[Gate], repo: Repo | None, record: Port | No
             back = f"switch {'--detach ' if not repo.tip(str(record.came_from)) else ''}{record.came_from}"
             back = back if repo.branch() == record.branch != record.came_from else f"revert {record.commit[:10]}"
             hint = f"The commit is kept. Mend the solution and port again, or go back: {repo.command(back)}"
+        if task.host and failed[0].name in GATES[:3] and subject(task) != task.solution():
+            hint = f"It is the host's code that failed, and solution/ differs from it. {hint}"
         hint = "If its command or settings are at fault, correct ako.yaml. " * (failed[0].name in GATES[3:]) + hint
         return Problem(f"The {failed[0].name} gate failed: {failed[0].detail.removesuffix('.')}.", hint)
     skipped = [gate.name for gate in gates if gate.status == "skipped" and gate.name not in task.validate.allow_skip]

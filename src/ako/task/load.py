@@ -70,7 +70,9 @@ def _kernel(top: dict[str, Value], folder: Path, host: Host | None) -> Kernel:
         if item.text() not in sizes:
             item.fail(f"names `{item.text()}`, which is no whole number in any case", nearest(item.text(), sizes))
     functions = {
-        key: _function(top[key], folder, host) for key in ("entry", "inputs", "reference", "flops") if key in top
+        key: _function(top[key], folder, host, both=key == "entry")
+        for key in ("entry", "inputs", "reference", "flops")
+        if key in top
     }
     exact = "tolerance" in top and str(top["tolerance"].plain()).lower() == "exact"
     return Kernel(
@@ -117,11 +119,13 @@ def _grid(value: Value, cases: list[Case]) -> list[Case]:
     return points
 
 
-def _function(value: Value, folder: Path, host: Host | None) -> str:
+def _function(value: Value, folder: Path, host: Host | None, both: bool = False) -> str:
     file, _, function = (part.strip() for part in value.text().rpartition(":"))
     if not file.endswith(".py") or not all(part.isidentifier() for part in function.split(".")):
         value.fail("must be FILE.py:FUNCTION", "For example kernel.py:rmsnorm, or harness.py:make_inputs.")
     file = PurePosixPath(file).as_posix()
+    if both and file.startswith(("input/", "solution/")) and not (folder / "input" / file).exists():
+        value.fail("names one side, so the other would never run", f"Write {file.partition('/')[2]}:{function}.")
     if (folder / "input" / file).is_file():
         if host and file not in host.files:
             value.fail(f"names {file}, which `host.files` does not list", "Give its place in the host there.")

@@ -1,11 +1,13 @@
 """Where output goes: tables for a person, or exactly one JSON object for a program."""
 
 import importlib
+import io
 import json
+import os
 import sys
 import threading
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from ako import urls
 from ako.records.codec import to_data
@@ -138,6 +140,20 @@ class Terminal:
             if problem.hint:
                 self._line(problem.hint, "", stderr=True)
         self._said, self._warnings = [], []
+
+
+class _Unbreakable(io.FileIO):
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return len(data)
+
+
+def unbreakable(stream: TextIO | None) -> TextIO:
+    """The same stream, which takes any text and outlasts its reader: `| head` must not end a port midway."""
+    raw = _Unbreakable(stream.fileno(), "w", closefd=False) if stream else _Unbreakable(os.devnull, "w")
+    return io.TextIOWrapper(io.BufferedWriter(raw), stream.encoding if stream else None, "replace", line_buffering=True)
 
 
 def plain(text: str) -> None:

@@ -1,14 +1,18 @@
 """Whether the checks passed on every case."""
 
-from ako import words
+from ako import files, words
 from ako.records.bench import Bench
 from ako.records.model import Gate, Status
+from ako.task import Task
 
 
-def check(bench: Bench) -> Gate:
+def check(task: Task, ported: files.Tree, bench: Bench) -> Gate:
     if bench.error:
         status: Status = "failed" if bench.verdict == "wrong" else "skipped"
-        return Gate("correctness", status, f"{bench.error.message} {bench.error.hint}".strip())
+        hint = bench.error.hint
+        if bench.replay and ported != task.solution():  # a replay runs solution/
+            hint = f"Replay it: {task.command(f'restore r{bench.run}')} && {bench.replay}"
+        return Gate("correctness", status, f"{bench.error.message} {hint}".strip())
     if skipped := [case.skipped for case in bench.cases if case.skipped]:
         return Gate("correctness", "skipped", f"{words.count(len(skipped), 'case')} not checked: {skipped[0]}")
     return Gate("correctness", "passed", words.checked(bench))

@@ -15,9 +15,10 @@ from ako.records.common import Entry, Problem, Progress
 from ako.records.job import TIMEOUT
 from ako.records.loop import Limits, Loop, State, Stop
 from ako.records.profile import Profile
-from ako.stages import bench, iterations, profile, upstream
+from ako.stages import bench, logbook, profile, upstream
 from ako.stages.loop import agent
 from ako.stages.loop.guard import Guard, undo_history
+from ako.stages.loop.recovery import go_back, undo_cut_round
 from ako.task import Task
 
 _MOST_FAILURES = 3  # of the agent's command, in a row
@@ -40,9 +41,6 @@ class _Rounds:
 
     def entries(self) -> list[Entry]:
         return [entry for entry in self.store.entries() if entry.iteration in self.state.iterations]
-
-    def _go_back(self) -> None:
-        iterations.bring_back(self.task, "best" if history.iterations(self.store.entries()) else "0")
 
     def _judge(self, hypothesis: str) -> Bench:
         """An edit that looks like a gain must pass the full check and gain again, as all later ones build on it."""
@@ -82,11 +80,11 @@ class _Rounds:
         if solution != task.baseline() and files.tree_digest(solution) not in logged:
             self.best = self._judge("the edit that the loop found in solution/")
             self._log(self.best)
-        self._go_back()
+        go_back(self.task)
         tried = None
         while (solution := task.solution()) != tried:  # the best may have been so under another harness
             self.last = self.best = bench.kept(task, tried := solution, "quick", self.progress, self.timeout)
-            self._go_back()
+            go_back(self.task)
         if self.best.error:
             raise SetupError(f"The loop cannot judge edits here. {self.best.error.message}", self.best.error.hint)
         if self.best.verdict == "untimed":
@@ -151,7 +149,7 @@ class _Rounds:
         return self._unjudged("refused", turn.hypothesis, f"It changed {', '.join(changed)}, outside solution/.{kept}")
 
     def round(self) -> None:
-        number = history.next_iteration(self.store.entries())
+        number = logbook.next_iteration(self.task, self.store.entries())
         folder, before, index = self.store.folder(f"rounds/{number}"), self.task.solution(), self.store.index()
         guarded, originals = self.guard.store()
         self.store.save_loop(replace(self.state, seconds=self.seconds, guarded=guarded, originals=originals))
@@ -165,9 +163,9 @@ class _Rounds:
             self.state = replace(self.state, iterations=[*self.state.iterations, self.last.iteration or number])
         finally:
             self.guard.undo(folder / "undone")
-            self.store.save_loop(replace(self.state, seconds=self.seconds))
             with suppress(SetupError):
-                self._go_back()
+                go_back(self.task)
+            self.store.save_loop(replace(self.state, seconds=self.seconds))
         if self.last.stalls and not self.last.stalls % history.STALLS_BEFORE_PROFILE and not self.stop():
             self.progress.say(f"{self.last.stalls} iterations without a gain, so the best is profiled again.")
             self._take_profile()
@@ -175,11 +173,8 @@ class _Rounds:
 
 def _resume(folder: Path, store: History, progress: Progress, fresh: bool) -> State:
     state = store.loop() or State()
-    aside = store.folder("rounds") / str(history.next_iteration(store.entries())) / "undone"
-    if (guard := Guard.stored(folder, state)) and (changed := guard.undo(aside)):
-        progress.warn(
-            f"A round was cut off with {', '.join(changed)} changed. That is undone, and kept in {files.shown(aside)}."
-        )
+    if said := undo_cut_round(folder):
+        progress.warn(said)
     if fresh or not (state.iterations or state.seconds):
         return State()
     progress.say(f"Going on with the loop that was interrupted after {words.count(len(state.iterations), 'round')}.")
@@ -197,7 +192,11 @@ def run(
     store = History(folder)
     if not store.loop():
         tasks.load(folder)
-    with store.apart_from_loops(loop=True):
+    with (
+        store.apart_from_loops(loop=True),
+        store.turn("round", progress.step),
+        process.on_death(__package__, [str(folder)]),
+    ):
         state, task = _resume(folder, store, progress, fresh), tasks.load(folder)
         store.save_loop(state)
         upstream.check(task, progress)

@@ -1,0 +1,42 @@
+"""Taking back a round that was cut off."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from ako import files, history, process
+from ako.history import History
+from ako.repo import Repo, enclosing
+from ako.stages import iterations
+from ako.stages.loop.agent import MARK
+from ako.stages.loop.guard import Guard
+from ako.task import Task, load
+
+
+def go_back(task: Task) -> None:
+    iterations.bring_back(task, "best" if history.iterations(History(task.path).entries()) else "0")
+
+
+def _is_committed(path: Path) -> bool:
+    root = enclosing(path.resolve().parent)
+    return bool(root and path.is_file() and Repo(root).content("HEAD", path) == path.read_bytes())
+
+
+def undo_cut_round(folder: Path, at_once: bool = False) -> str | None:
+    """What was undone, in words. Later on, a change that has been committed is the user's."""
+    store = History(folder)
+    if not (state := store.loop()) or not (guard := Guard.stored(folder, state)):
+        return None
+    if not at_once:
+        changed = [path for path, data in guard.originals.items() if files.read(path) != data]
+        guard.originals.update({path: path.read_bytes() for path in changed if _is_committed(path)})
+    aside = store.folder("rounds") / str(history.next_iteration(store.entries())) / "undone"
+    names = ", ".join(guard.undo(aside))
+    store.save_loop(replace(state, guarded=[], originals=None))
+    return names and f"A round was cut off with {names} changed. That is undone, and kept in {files.shown(aside)}."
+
+
+def after_death(folder: Path) -> None:
+    if (state := History(folder).loop()) and state.originals:
+        process.end_marked(MARK, str(folder))
+        undo_cut_round(folder, at_once=True)
+        go_back(load(folder))
