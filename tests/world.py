@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
+import zygote
 
 ROOT = Path(__file__).resolve().parents[1]
 AKO = [sys.executable, "-m", "ako"]
@@ -34,8 +35,11 @@ class Result:
 
 
 def ako(*words, status=0, cwd=None, **env):
-    done = subprocess.run([*AKO, *map(str, words)], capture_output=True, text=True, cwd=cwd, env=os.environ | env)
-    result = Result(done.returncode, done.stdout, done.stderr)
+    words, env = list(map(str, words)), os.environ | env
+    if not (done := zygote.run(words, cwd, env)):
+        started = subprocess.run([*AKO, *words], capture_output=True, text=True, cwd=cwd, env=env)
+        done = started.returncode, started.stdout, started.stderr
+    result = Result(*done)
     assert status in (None, result.status), f"status {result.status}\n{result.text}"
     assert "Traceback (most" not in result.text, result.text
     return result

@@ -270,7 +270,7 @@ class Repo:
         return None if answer.status else answer.data
 
     def changed_since(self, commit: str | None) -> list[Path]:
-        listing = self._ask("diff-tree", "-rz", "--name-only", str(commit), "HEAD") or ""
+        listing = self._ask("diff-tree", "-r", "-z", "--name-only", str(commit), "HEAD") or ""
         return [self.root / name for name in listing.split("\0") if name]
 
     def files_with(self, pattern: str) -> list[str]:

@@ -16,7 +16,7 @@ from triton.language.extra.cuda import gdc
 from triton.runtime import autotuner, interpreter
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
-from ako.worker.cpu import narrow
+from ako.worker.cpu import memo, narrow
 from ako.worker.faults import TooCostly
 
 _ELEMENTS_PER_ACCESS = 8192
@@ -147,6 +147,7 @@ def without_autotuning() -> None:
 
 @functools.cache
 def mend() -> None:
+    memo.install()
     narrow.mend()
     builder = interpreter.interpreter_builder
     builder.options = replace(builder.options, sanitize_overflow=False)  # as in a compiled kernel, and much faster
