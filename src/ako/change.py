@@ -21,7 +21,6 @@ from ako.records.codec import from_data, to_data
 from ako.repo import Position, Repo, enclosing
 
 _LOG = logging.getLogger("ako")  # the watcher has no other voice
-_MARK = "AKO_CHANGE"  # in the environment of git and its hooks
 _RESERVE = 1 << 16  # bytes that are given up to make room for the way back
 
 
@@ -68,7 +67,7 @@ def _absent(task: Path, paths: Sequence[Path]) -> list[str]:
 class Change:
     def __init__(self, task: Path, folders: list[str]) -> None:
         self._task, self._folder, self.plan = task, _pending(task), _Plan(folders)
-        self._env = {_MARK: str(self._folder)}
+        self._env = {process.CHANGE_MARK: str(self._folder)}
 
     def save(self) -> None:
         files.write(self._folder / "plan.json", json.dumps(to_data(self.plan)).encode())
@@ -190,7 +189,7 @@ def _finish(task: Path, at_once: bool) -> None:
                 f"A change was cut off, and its plan in {files.shown(folder)} is damaged.",
                 "See that the task and `git status` in the host are in order, then remove that folder.",
             ) from error
-        process.end_marked(_MARK, str(folder))
+        process.end_marked(process.CHANGE_MARK, str(folder))
         if any(repo.made(last.branch, last.token) for last, repo in _repositories(task, plan)[-1:]):
             _complete(task, plan)
         else:
@@ -223,7 +222,7 @@ def settle(task: Path) -> None:
         history.folder(".")  # it may not have got as far as hiding itself from git
     if not _pending(task).exists() or history.is_ours():
         return
-    if os.environ.get(_MARK) == str(_pending(task)):
+    if os.environ.get(process.CHANGE_MARK) == str(_pending(task)):
         raise Refusal("A git hook cannot run ako on a task whose commit is under way.", "Take ako out of the hook.")
     with history.locked():
         _finish(task, at_once=False)

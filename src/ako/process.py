@@ -20,6 +20,7 @@ from typing import Any
 from ako import locks
 from ako.errors import SetupError
 
+CHANGE_MARK, AGENT_MARK = "AKO_CHANGE", "AKO_AGENT_OF"  # the variables by which `end_marked` finds processes
 MAX_OUTPUT = 1 << 30
 FLOODED = -1000  # in place of the status of a child that printed more than that
 _PIPE_BYTES = 1 << 20

@@ -10,13 +10,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from ako import files, machine
+from ako import files, machine, process
 from ako.errors import SetupError
 
 LAUNCHER = Path(__file__).resolve().parent / "worker" / "launch.py"
 _IDLE_SECONDS = 600.0
 _MOST_SERVERS = 4
-_OF_ONE_COMMAND = ("AKO_AGENT_OF", "AKO_CHANGE")  # processes that have these end with that command
+_OF_ONE_COMMAND = (process.CHANGE_MARK, process.AGENT_MARK)  # a server outlasts the command
 _LONGEST_FOLDER = 75  # a socket's whole path has 107 bytes at most
 # Variables that libraries read when they are imported, or when CUDA starts.
 _READ_EARLY = (
@@ -116,15 +116,15 @@ def connect(python: str, env: Mapping[str, str]) -> socket.socket | None:
 
 def _processes() -> list[Path]:
     found = []
-    for process in Path("/proc").glob("[0-9]*"):
+    for entry in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             if (
-                b"/ako/worker/launch.py\0serve\0" in (process / "cmdline").read_bytes()
-                and process.stat().st_uid == os.getuid()
+                b"/ako/worker/launch.py\0serve\0" in (entry / "cmdline").read_bytes()
+                and entry.stat().st_uid == os.getuid()
             ):
-                settings = (process / "environ").read_bytes().split(b"\0")
+                settings = (entry / "environ").read_bytes().split(b"\0")
                 if [s for s in settings if s.startswith(b"AKO_RUNTIME_DIR=")] == _own_setting():
-                    found.append(process)
+                    found.append(entry)
     return found
 
 

@@ -10,7 +10,6 @@ from ako import files, process
 from ako.errors import SetupError
 from ako.records.loop import INSIDE
 
-MARK = "AKO_AGENT_OF"  # by which its processes are found if ako dies
 PRESETS = {
     "claude": 'claude --print --permission-mode acceptEdits --allowedTools "Bash(ako bench*),Bash(ako tune*)"',
     "codex": "codex exec --sandbox workspace-write --skip-git-repo-check -",
@@ -37,7 +36,7 @@ def turn(agent: str, task: Path, prompt: str, folder: Path, timeout: float) -> T
         "AKO_PROMPT": str(folder / "prompt.md"),
         "AKO_TASK": str(task),
         INSIDE: "1",
-        MARK: str(task),
+        process.AGENT_MARK: str(task),
     }
     shell = ["/bin/sh", "-c", 'exec /bin/sh -c "$1" <"$AKO_PROMPT"', "sh", PRESETS.get(agent, agent)]
     done = process.run(shell, task, env, timeout)

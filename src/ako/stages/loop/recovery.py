@@ -7,7 +7,6 @@ from ako import files, history, process
 from ako.history import History
 from ako.repo import Repo, enclosing
 from ako.stages import iterations
-from ako.stages.loop.agent import MARK
 from ako.stages.loop.guard import Guard
 from ako.task import Task, load
 
@@ -37,6 +36,6 @@ def undo_cut_round(folder: Path, at_once: bool = False) -> str | None:
 
 def after_death(folder: Path) -> None:
     if (state := History(folder).loop()) and state.originals:
-        process.end_marked(MARK, str(folder))
+        process.end_marked(process.AGENT_MARK, str(folder))
         undo_cut_round(folder, at_once=True)
         go_back(load(folder))
