@@ -4,7 +4,6 @@ import json
 import shutil
 from pathlib import Path
 
-import jsonschema
 import pytest
 import yaml
 from world import ROOT, ako, clone, configure, git, plain_task, repository
@@ -77,7 +76,7 @@ def test_a_new_task_has_its_format_and_the_schema_that_editors_read():
 
 
 def test_the_schema_agrees_with_every_task_and_the_manual():
-    schema = ako("schema").json
+    jsonschema, schema = pytest.importorskip("jsonschema"), ako("schema").json
     jsonschema.Draft7Validator.check_schema(schema)
     paths = [
         path for top in ("templates", "benchmarks", "examples", "tests") for path in (ROOT / top).rglob("ako.yaml")
