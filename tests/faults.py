@@ -14,7 +14,7 @@ from world import FAST, SLOW, Host, ako, clone, configure, doubling, git, reposi
 
 from ako import files, history
 
-EVERY_STEP = bool(os.environ.get("AKO_TEST_EVERY_STEP"))
+EVERY_STEP = os.environ.get("AKO_TEST_EVERY_STEP", "")
 STRIKES = {"init": 3, "add": 1, "bench": 2, "restore": 1, "tune": 1, "port": 4, "validate": 1, "loop": 1}
 STATUSES = {"SIGINT": (0, 130), "SIGKILL": (-9,), "SIGKILL to all": (-9,), "full disk": (0, 2)}
 

@@ -24,7 +24,7 @@ def test_so_does_one_whose_disk_fills(tmp_path):
     mounted = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=16m disk "$0" && cd "$0" && exec "$@"', tmp_path]
     if subprocess.run([*mounted, "true"]).returncode:
         pytest.skip("needs user namespaces, to mount a small disk")
-    runtime = {"AKO_RUNTIME_DIR": f"{os.environ['AKO_RUNTIME_DIR']}/disk"}
+    runtime = {"AKO_RUNTIME_DIR": f"{os.environ['AKO_RUNTIME_DIR']}/disk", "AKO_TEST_EVERY_STEP": faults.EVERY_STEP}
     subprocess.run([*mounted, sys.executable, faults.__file__, *faults.STRIKES], env=os.environ | runtime, check=True)
 
 
