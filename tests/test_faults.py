@@ -20,12 +20,31 @@ def test_a_command_that_is_killed_leaves_all_as_before_or_as_after(command, monk
     faults.try_out(command, ["SIGINT", "SIGKILL", *["SIGKILL to all"] * (command in ("init", "port"))])
 
 
-def test_so_does_one_whose_disk_fills(tmp_path):
-    mounted = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=16m disk "$0" && cd "$0" && exec "$@"', tmp_path]
+@pytest.fixture
+def on_a_small_disk(tmp_path):
+    """Runs a command in an empty folder on a disk of its own, which ends with it."""
+    (disk := tmp_path / "disk").mkdir()
+    mounted = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=16m disk "$0" && cd "$0" && exec "$@"', disk]
     if subprocess.run([*mounted, "true"]).returncode:
         pytest.skip("needs user namespaces, to mount a small disk")
     runtime = {"AKO_RUNTIME_DIR": f"{os.environ['AKO_RUNTIME_DIR']}/disk", "AKO_TEST_EVERY_STEP": faults.EVERY_STEP}
-    subprocess.run([*mounted, sys.executable, faults.__file__, *faults.STRIKES], env=os.environ | runtime, check=True)
+    return lambda *command: subprocess.run([*mounted, *command], env=os.environ | runtime, check=True)
+
+
+def test_so_does_one_whose_disk_fills(on_a_small_disk):
+    on_a_small_disk(sys.executable, faults.__file__, *faults.STRIKES)
+
+
+def test_a_round_whose_agent_fills_the_disk_is_taken_back(on_a_small_disk, tmp_path):
+    plain_task("t", solution=SLOW)
+    agent = "echo mine | tee solution/kernel.py input/kernel.py; cat /dev/zero > ../ballast; true"
+    script = 'cp -r ../t .; "$@" loop t --agent "$0" 2> ../said; "$@" server --stop; cp -r t ../after'
+    on_a_small_disk("sh", "-c", script, agent, *AKO)
+    assert "Make room" in Path("said").read_text()
+    assert [Path("after", side, "kernel.py").read_text() for side in ("input", "solution")] == [SLOW, SLOW]
+    assert Path("after/.ako/rounds/1/undone/input/kernel.py").read_text() == "mine\n"
+    ako("restore", f"r{History(tmp_path / 'after').entries()[-1].run}", "after")
+    assert Path("after/solution/kernel.py").read_text() == "mine\n" and not Path("after/.ako/rounds/reserve").exists()
 
 
 def test_a_full_cache_is_not_the_solutions_fault():

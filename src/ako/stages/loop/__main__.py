@@ -1,4 +1,4 @@
-"""What runs when a loop is killed."""
+"""What runs when a loop is killed, or fails to take its round back."""
 
 import sys
 from contextlib import suppress

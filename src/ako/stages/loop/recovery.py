@@ -1,5 +1,6 @@
 """Taking back a round that was cut off."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +10,21 @@ from ako.repo import Repo, enclosing
 from ako.stages import iterations
 from ako.stages.loop.guard import Guard
 from ako.task import Task, load
+
+_RESERVE = 1 << 20  # bytes for the way back, besides a new index
+
+
+def hold_room(store: History) -> None:
+    """Taking a round back keeps what it undoes, which needs room even if the round has filled the disk."""
+    files.write(store.folder("rounds") / "reserve", os.urandom(_RESERVE + len(store.index())))
+
+
+def free_room(store: History) -> None:
+    files.write(store.path / "rounds" / "reserve", None)
+
+
+def in_round(store: History) -> bool:
+    return bool((state := store.loop()) and state.originals)
 
 
 def go_back(task: Task) -> None:
@@ -23,6 +39,7 @@ def _is_committed(path: Path) -> bool:
 def undo_cut_round(folder: Path, at_once: bool = False) -> str | None:
     """What was undone, in words. Later on, a change that has been committed is the user's."""
     store = History(folder)
+    free_room(store)
     if not (state := store.loop()) or not (guard := Guard.stored(folder, state)):
         return None
     if not at_once:
@@ -35,7 +52,7 @@ def undo_cut_round(folder: Path, at_once: bool = False) -> str | None:
 
 
 def after_death(folder: Path) -> None:
-    if (state := History(folder).loop()) and state.originals:
+    if in_round(History(folder)):
         process.end_marked(process.AGENT_MARK, str(folder))
         undo_cut_round(folder, at_once=True)
         go_back(load(folder))

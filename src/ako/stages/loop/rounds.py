@@ -18,7 +18,7 @@ from ako.records.profile import Profile
 from ako.stages import bench, logbook, profile, upstream
 from ako.stages.loop import agent
 from ako.stages.loop.guard import Guard, undo_history
-from ako.stages.loop.recovery import go_back, undo_cut_round
+from ako.stages.loop.recovery import free_room, go_back, hold_room, in_round, undo_cut_round
 from ako.task import Task
 
 _MOST_FAILURES = 3  # of the agent's command, in a row
@@ -155,6 +155,7 @@ class _Rounds:
         self.store.save_loop(replace(self.state, seconds=self.seconds, guarded=guarded, originals=originals))
         left = self.limits.budget - self.seconds if self.limits.budget else self.limits.agent_timeout
         try:
+            hold_room(self.store)
             self.progress.step(f"The agent is at work on iteration {number}")
             turn = agent.turn(
                 self.command, self.task.path, self._prompt(), folder, min(left, self.limits.agent_timeout)
@@ -165,6 +166,7 @@ class _Rounds:
             self.guard.undo(folder / "undone")
             with suppress(SetupError):
                 go_back(self.task)
+            free_room(self.store)
             self.store.save_loop(replace(self.state, seconds=self.seconds))
         if self.last.stalls and not self.last.stalls % history.STALLS_BEFORE_PROFILE and not self.stop():
             self.progress.say(f"{self.last.stalls} iterations without a gain, so the best is profiled again.")
@@ -192,18 +194,15 @@ def run(
     store = History(folder)
     if not store.loop():
         tasks.load(folder)
-    with (
-        store.apart_from_loops(loop=True),
-        store.turn("round", progress.step),
-        process.on_death(__package__, [str(folder)]),
-    ):
+    with store.apart_from_loops(loop=True), store.turn("round", progress.step):
         state, task = _resume(folder, store, progress, fresh), tasks.load(folder)
         store.save_loop(state)
         upstream.check(task, progress)
         rounds = _Rounds(task, command, limits, state, progress, timeout)
-        rounds.begin()
-        while not (stop := rounds.stop()):
-            rounds.round()
+        with process.on_death(__package__, [str(folder)], lambda: in_round(store)):
+            rounds.begin()
+            while not (stop := rounds.stop()):
+                rounds.round()
         store.save_loop(None)
     best, entries = history.kept(store.entries()), rounds.entries()
     following = task.command("port" if task.host else "report") if best else ""
