@@ -62,7 +62,8 @@ def state(command):
     """All that a user has, less times and hashes."""
     found, task = {}, task_folder()
     for repo in filter(os.path.exists, ("host", "AKO4ALL")):
-        asked = (["status", "-sb", "-uall"], ["log", "--all", "--format=%s %D"], ["config", "--local", "--list"])
+        log = ["log", "--all", "--topo-order", "--format=%s %D"]  # by date, commits of one second come in any order
+        asked = (["status", "-sb", "-uall"], log, ["config", "--local", "--list"])
         found[repo] = [git(repo, "--no-optional-locks", *words) for words in asked]
         found[repo, "locks"] = list(Path(repo, ".git").rglob("*.lock"))
     for path in (*Path("host/python").rglob("*"), *task.rglob("*")):
@@ -74,6 +75,10 @@ def state(command):
     if command == "loop":  # it keeps an agent's edit that it takes back
         found["kept"] = [kind for kind in found["kept"] if kind != "edit"]
     return found
+
+
+def changes(old, new):
+    return {key: (old.get(key), new.get(key)) for key in (*old, *new) if old.get(key) != new.get(key)}
 
 
 def left_running(mark):
@@ -124,12 +129,11 @@ def try_out(command, faults):
             if fault in ("SIGKILL to all", "full disk"):  # then it may fall to the next command to clear up
                 ako("log", task_folder(), status=None)
             found = state(command)
-            changed = {key for key in (*found, *before) if found.get(key) != before.get(key)}
-            assert found in (before, after), f"{where}\n{[(key, found.get(key)) for key in changed]}"
+            assert found in (before, after), f"{where}\n{changes(before, found)}"
             assert done.returncode or found == after, where
             if found == before or command not in ("init", "add"):
                 ako(*words)
-            assert found == after or state(command) == after, where
+            assert found == after or not (left := changes(after, state(command))), f"{where}\n{left}"
 
 
 if __name__ == "__main__":  # as test_faults.py runs it, on a small disk of its own

@@ -71,6 +71,7 @@ def inputs(task, case):
     sys.modules.pop("captured", None)
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(task)
+        patch.setattr(sys, "dont_write_bytecode", True)  # it would outlast a rewrite of one size within a second
         typed = case | ({"dtype": getattr(torch, case["dtype"])} if "dtype" in case else {})
         return runpy.run_path(str(Path(task, "harness.py")))["make_inputs"]("cpu", **typed)
 
