@@ -86,7 +86,6 @@ def test_a_captured_task_runs_as_it_is_and_predicts_the_models_gain(monkeypatch)
     assert "vary" not in settings and settings["grad"] is False
 
     monkeypatch.syspath_prepend(host)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
     common, rare = (inputs("task", case) for case in settings["cases"])
     assert common["index"].tolist() == [49, 7, 7] and rare["index"].tolist() == [3]
     assert torch.equal(common["mask"].isinf(), torch.eye(3, 8, dtype=torch.bool))
