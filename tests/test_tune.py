@@ -8,6 +8,7 @@ import pytest
 from world import AKO, HARNESS, ako, configure, plain_task
 
 # Its time goes with ROUNDS. Some values are fast because they are broken, each in its own way.
+# A broken one is checked only if it outruns the winner, so the right values are far slower than any of them.
 KERNEL = """\
 import os
 import time
@@ -16,7 +17,7 @@ import torch
 
 
 def double(x):
-    ROUNDS = 60  # a comment that must stay
+    ROUNDS = 300  # a comment that must stay
     if ROUNDS == 2:
         os.abort()
     if ROUNDS == 3:
@@ -65,10 +66,10 @@ def dropped(choice):
 
 
 def test_the_fastest_right_configuration_is_written_and_needs_no_ako():
-    task = plain_task("t", solution=KERNEL, vary=["rows"], tune={"ROUNDS": [0, 2, 3, 4, 5, 12, 200]})
+    task = plain_task("t", solution=KERNEL, vary=["rows"], tune={"ROUNDS": [0, 2, 3, 4, 5, 60, 900]})
     result = ako("tune", task, "--timeout", 3, "--json").json
     (choice,) = result["choices"]
-    assert choice["config"] == {"ROUNDS": 12} and choice["verdict"] == "faster" and choice["interval"][0] > 1.5
+    assert choice["config"] == {"ROUNDS": 60} and choice["verdict"] == "faster" and choice["interval"][0] > 1.5
     out = dropped(choice)
     assert {config: kind for (config,), (kind, _) in out.items()} == {
         0: "wrong",
@@ -79,11 +80,11 @@ def test_the_fastest_right_configuration_is_written_and_needs_no_ako():
     }
     assert "rows=3" in out[4,][1] and "five is refused" in out[5,][1] and "did not finish" in out[3,][1]
     source = (task / "solution/kernel.py").read_text()
-    assert 'ROUNDS = tuned.get("ROUNDS", 60)  # a comment that must stay' in source
+    assert 'ROUNDS = tuned.get("ROUNDS", 300)  # a comment that must stay' in source
     look = "import kernel, sys, torch; k = kernel._tuned; d = torch.device; t = torch.float32\n"
     look += "print(k(d('cpu'), 4, 8, t), k(d('cpu'), 8, 8, t), k(d('meta'), 4, 8, t), 'ako' in sys.modules)"
     printed = subprocess.check_output([sys.executable, "-c", look], cwd=task / "solution", text=True)
-    assert printed == "{'ROUNDS': 12} {} {} False\n"
+    assert printed == "{'ROUNDS': 60} {} {} False\n"
     assert ako("bench", task, "--json").json["verdict"] == "faster"
 
     again = ako("tune", task, "--json").json
