@@ -43,6 +43,7 @@ MODEL = """
 import subprocess, sys, time, torch
 from lib import ops
 
+torch.manual_seed(0)
 torch.set_grad_enabled(False)
 table, settings = torch.randn(8, 50).T, ops.Settings(0.5, torch.ones(8))
 def call(index, times, **more):
@@ -57,7 +58,7 @@ else:
     subprocess.run([sys.executable, __file__, "child"], check=True)
     start = time.perf_counter()
     call([49, 7, 7], 95)
-    call([3], 2, scale=torch.rand(1) + 1)
+    call([3], 2, scale=torch.tensor([2.0]))
     print(f"Loaded. decode latency: {1e3 * (time.perf_counter() - start):.2f} ms")
 """
 
@@ -69,6 +70,7 @@ def made_host(files):
 def inputs(task, case):
     """What the task's harness makes, in this process."""
     sys.modules.pop("captured", None)
+    torch.manual_seed(0)
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(task)
         patch.setattr(sys, "dont_write_bytecode", True)  # it would outlast a rewrite of one size within a second
