@@ -17,9 +17,11 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from ako import machine, stats
-from ako.stages import demo, verdict
-from ako.stages.gates import model
+from ako.common import stats
+from ako.stages import demo
+from ako.stages.bench import judge
+from ako.stages.validate.gates import model
+from ako.system import machine
 
 HERE = Path(__file__).resolve().parent / "gate"
 SLOWDOWN = 1.02
@@ -52,7 +54,7 @@ def main() -> None:
             "planted": {"modulate.py": baseline["modulate.py"].replace(b"    return out", spinning)},
             "unchanged": {"modulate.py": baseline["modulate.py"] + b"# the same code\n"},
         }
-        bench = verdict.judge(task, sides["unchanged"], "cases", Silence())
+        bench = judge.judge(task, sides["unchanged"], "cases", Silence())
         settings = replace(task.validate.model, cold_start=False)
         if not arguments.alone:
             os.environ["TURNS"] = folder

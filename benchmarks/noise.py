@@ -17,8 +17,8 @@ from running import rmsnorm_task
 from triton.testing import do_bench
 
 from ako import task
-from ako.records.bench import CaseResult
-from ako.stages.verdict import judge
+from ako.common.records.bench import CaseResult
+from ako.stages.bench.judge import judge
 
 SHAPES = [(38, 1024), (1240, 1536), (4608, 3072), (8308, 6144), (28000, 5120)]
 CYCLES = [2_000, 8_000, 40_000, 130_000, 390_000]

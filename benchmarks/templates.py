@@ -9,9 +9,9 @@ from pathlib import Path
 
 from running import ako
 
-from ako import bundle
-from ako.records.cases import label
-from ako.stats import geometric_mean
+from ako.common.records.cases import label
+from ako.common.stats import geometric_mean
+from ako.system import resources
 
 LARGE_BYTES = 50e6
 GEMMS = {"fp8_gemm": 1.25, "router_gemm": 1.6}  # the targets against PyTorch, which calls its GEMM libraries
@@ -107,7 +107,7 @@ def main() -> None:
     parser.add_argument("--save", type=Path, help="a JSON file for every time")
     options = parser.parse_args()
     names = options.names or [template["name"] for template in ako("templates")["templates"]]
-    names = [name for name in names if "peers.py" in bundle.template(name)]
+    names = [name for name in names if "peers.py" in resources.template(name)]
     with ThreadPoolExecutor(options.jobs) as pool:
         rows = [row for found in pool.map(lambda name: measure(name, options.full), names) for row in found]
     if options.save:

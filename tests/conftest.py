@@ -6,7 +6,7 @@ import tempfile
 import pytest
 from world import ROOT, Host, ako
 
-from ako import machine
+from ako.system import machine
 
 HAS_GPU = machine.gpu() is not None
 _OUTSIDE = ("CI", "SGLANG_", "AKO", "GIT_", "TRITON_INTERPRET", "NO_COLOR", "FORCE_COLOR", "COLUMNS")

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from world import FAST, SLOW, Host, ako, clone, configure, doubling, git, repository, write
 
-from ako import files, history
+from ako.common import files
+from ako.task import history
 
 EVERY_STEP = os.environ.get("AKO_TEST_EVERY_STEP", "")
 STRIKES = {"init": 3, "add": 1, "bench": 2, "restore": 1, "tune": 1, "port": 4, "validate": 1, "loop": 1}

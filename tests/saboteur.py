@@ -10,7 +10,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-import ako.cli  # noqa: F401 (its imports are no steps)
+import ako.cli.main  # noqa: F401 (its imports are no steps)
 from ako.__main__ import main
 
 STEPS = ("os.rename", "os.link", "os.remove", "os.mkdir", "subprocess.Popen", "socket.connect")

@@ -10,8 +10,8 @@ import yaml
 from world import ROOT, ako, clone, edit, git, repository, write
 
 from ako.capture import harness, marking, selection
-from ako.records.capture import Call
-from ako.worker.observers import describe
+from ako.common.records.capture import Call
+from ako.instrument import describe
 
 OPS = """
 import dataclasses, enum, torch

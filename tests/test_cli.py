@@ -11,8 +11,8 @@ import typer
 from world import AKO, ROOT, ako, plain_task
 
 from ako import __version__
-from ako.cli import app
-from ako.ui.screen import wrapped
+from ako.cli.main import app
+from ako.cli.output.screen import wrapped
 
 COMMANDS = typer.main.get_command(app).commands
 

@@ -9,8 +9,8 @@ import pytest
 import yaml
 from world import ako, edit, write
 
-from ako import problems
-from ako.errors import SetupError
+from ako import importers
+from ako.common.errors import SetupError
 
 MATRIX = {"shape": ["rows", "width"], "dtype": "float32"}
 DEFINITION = {
@@ -52,11 +52,11 @@ def _trace_set(solution, workloads=(_workload(3), _workload(20))):  # noqa: B008
 
 
 def test_files_that_a_formatter_or_pandas_rewrote_mean_the_same():
-    clean = problems.read(folder := _folder())
+    clean = importers.read(folder := _folder())
     rewritten = json.dumps(DEFINITION, sort_keys=True, indent=1).replace(": 8", ": 8.0").replace("\n", "\r\n")
     (folder / "definition.json").write_bytes(rewritten.encode("utf-8-sig"))
     edit(folder / "workload.jsonl", '"rows": 20', '"rows": 20.0')
-    assert problems.read(folder).tree("t") == clean.tree("t")
+    assert importers.read(folder).tree("t") == clean.tree("t")
 
 
 def test_a_trace_set_with_a_solution_that_fills_its_outputs():
@@ -146,10 +146,10 @@ def test_stored_and_custom_inputs_and_derived_axes():
 
 
 def test_files_as_people_save_them_give_the_same_task():
-    clean = problems.read(folder := _folder())
+    clean = importers.read(folder := _folder())
     (folder / "definition.json").write_text(json.dumps(DEFINITION, indent=2), "utf-16", newline="\r\n")
     (folder / "workload.jsonl").write_text(json.dumps([_workload(3), _workload(20), _workload(3)]), "utf-8-sig")
-    assert problems.read(folder) == clean
+    assert importers.read(folder) == clean
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def test_any_value_in_any_place_gives_a_task_or_a_clear_error():
             holder = holder[key]
         holder[key] = generator.choice([None, -1, 1.5, True, "", "é '\"\n", [], [[]], {}, {"type": 3}])
         try:
-            draft = problems.read(_folder(*parts))
+            draft = importers.read(_folder(*parts))
             compile(draft.contents["harness.py"], "harness.py", "exec")
             assert yaml.safe_load(draft.tree(draft.name)["ako.yaml"])["cases"] == draft.settings["cases"]
         except SetupError as error:

@@ -10,8 +10,8 @@ import faults
 import pytest
 from world import AKO, FAST, SLOW, ako, commit, doubling, edit, git, hook, plain_task
 
-from ako.change import changing
-from ako.history import History
+from ako.task.history import History
+from ako.task.transaction import changing
 
 
 @pytest.mark.parametrize("command", faults.STRIKES)

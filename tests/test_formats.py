@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from ako import urls
-from ako.errors import SetupError
-from ako.formats import perfdump
-from ako.source import edits
+from ako.common.errors import SetupError
+from ako.common.source import edits
+from ako.git import urls
+from ako.profiling import perfdump
 
 SAME = [
     "git@host:a/b.git",

@@ -2,8 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ako.errors import SetupError
-from ako.history import History
+from ako.common.errors import SetupError
+from ako.task.history import History
 
 
 def test_runs_kept_at_once_get_their_own_numbers(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 import yaml
 from world import FAST, HARNESS, ROOT, SLOW, WRONG, ako, commit, configure, edit, git, write
 
-from ako.stages.hosttests import as_grids
+from ako.stages.port.host_tests import as_grids
 
 PLACE = "test/test_double.py"
 RANGE = "import os\n\n\ndef get_ci_test_range(full, subset):\n    return subset if 'HOST_CI' in os.environ else full\n"

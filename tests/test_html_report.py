@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from world import IMPORTS_KERNEL, SLOW, WRONG, Host, ako, commit, configure, doubling
 
-from ako import charts
-from ako.records.bench import CaseResult
-from ako.records.common import Entry
+from ako.common.records.bench import CaseResult
+from ako.common.records.common import Entry
+from ako.reporting import charts
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 TRAP = '<script>document.title = "run"</script> & <img src=x> {{ 7 * 7 }}'

@@ -9,7 +9,7 @@ import pytest
 import yaml
 from world import ako, edit, write
 
-from ako.problems import arithmetic, kernelbench
+from ako.importers import arithmetic, kernelbench
 
 PROBLEM = """
     import torch

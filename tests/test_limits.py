@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from world import FAST, HARNESS, SLOW, ako, configure, plain_task
 
-from ako import process
-from ako.errors import SetupError
+from ako.common.errors import SetupError
+from ako.system import process
 from ako.task import load
 
 HEAD = "name: t\nentry: kernel.py:double\ninputs: harness.py:make_inputs\n"

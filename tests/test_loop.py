@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 from world import AKO, FAST, ROOT, SLOW, WRONG, ako, commit, configure, doubling, edit, plain_task, write
 
-from ako import files
+from ako.cli.output.terminal import Terminal
+from ako.common import files
 from ako.stages import demo
 from ako.stages.loop.agent import PRESETS
-from ako.ui.terminal import Terminal
 
 # In each round it keeps its prompt, and runs the next of its scripts.
 AGENT = """

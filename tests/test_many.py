@@ -11,13 +11,13 @@ from xml.etree import ElementTree
 import pytest
 from world import AKO, FAST, HARNESS, SLOW, WRONG, ako, commit, configure, git, plain_task, write
 
-from ako import machine
-from ako.errors import SetupError
-from ako.pool.cards import Cards
-from ako.records.batch import Item, Place, Transcript
-from ako.records.bench import Bench, CaseResult
+from ako.cli.output.terminal import Terminal
+from ako.common.errors import SetupError
+from ako.common.records.batch import Item, Place, Transcript
+from ako.common.records.bench import Bench, CaseResult
+from ako.executors.local_gpus import Cards
 from ako.stages import batch, bench
-from ako.ui.terminal import Terminal
+from ako.system import machine
 
 
 def _suites(path):
@@ -124,7 +124,7 @@ def ray_apart(monkeypatch, tmp_path):
 def two_nodes(ray_apart, monkeypatch):
     from ray.cluster_utils import Cluster
 
-    from ako.pool.cluster import offline
+    from ako.executors.ray import offline
 
     nodes, small = Cluster(), {"num_cpus": 1, "object_store_memory": 80 << 20, "node_ip_address": "127.0.0.1"}
     with offline():
@@ -175,7 +175,7 @@ def test_a_cluster_that_loses_a_node_gives_the_verdicts_of_a_local_run(two_nodes
 
 
 def test_what_ray_prints_becomes_one_short_warning(capsys):
-    from ako.pool.cluster import _News
+    from ako.executors.ray import _News
 
     with redirect_stdout(_News(Terminal("bench", as_json=False))):
         for _ in range(2):

@@ -14,15 +14,17 @@ import torch
 from PIL import Image
 from world import AKO, IMPORTS_KERNEL, ROOT, Host, ako, commit, configure, edit, write
 
-from ako import hostshell, observed, stats, task, workers
-from ako.errors import SetupError
-from ako.formats import images, modeltime
-from ako.records.bench import Bench, CaseResult
-from ako.records.common import Evidence
-from ako.records.job import Outputs, Tolerance
-from ako.records.model import Metric
-from ako.stages.gates.model import proof
-from ako.ui.terminal import Terminal
+from ako import task
+from ako.cli.output.terminal import Terminal
+from ako.common import stats
+from ako.common.errors import SetupError
+from ako.common.records.bench import Bench, CaseResult
+from ako.common.records.common import Evidence
+from ako.common.records.job import Outputs, Tolerance
+from ako.common.records.model import Metric
+from ako.profiling import modeltime
+from ako.runner import host_command, instrumented, jobs
+from ako.stages.validate.gates.model import images, proof
 
 # It runs the Python in its first argument, where `ported` tells the arm and `out` is the folder for outputs.
 MODEL = (
@@ -128,7 +130,7 @@ def proven(source, words, launched=("_modulate",)):
     folder = write("t", {"input/kernel.py": KERNEL, "solution/kernel.py": source, "call.py": CALL})
     write(folder, {"ako.yaml": "{name: t, entry: kernel.py:modulate, inputs: call.py:f, cases: [{}]}"})
     loaded = task.load(folder)
-    ran = hostshell.run(loaded, f"python call.py {words}", 300, loaded.solution(), {}, ["coverage"])
+    ran = host_command.run(loaded, f"python call.py {words}", 300, loaded.solution(), {}, ["coverage"])
     assert ran.status == 0, ran.output
     bench = Bench("faster", [CaseResult({}, kernels={"solution": list(launched)})], "full", Evidence("", "", {}, {}))
     return proof.check(loaded.baseline(), loaded.solution(), ran.trace, bench, loaded.kernel.entry)
@@ -150,9 +152,9 @@ def test_what_torch_compile_traces_has_run():
 @pytest.mark.gpu
 def test_the_peak_of_memory_outlasts_a_reset():
     script = "import torch; torch.empty(2**20, 25, device='cuda'); torch.cuda.reset_peak_memory_stats()"
-    assert observed.run([sys.executable, "-c", script], Path.cwd(), sys.executable, 99, ["memory"]).of("memory") == [
-        100 << 20
-    ]
+    assert instrumented.run([sys.executable, "-c", script], Path.cwd(), sys.executable, 99, ["memory"]).of(
+        "memory"
+    ) == [100 << 20]
 
 
 def test_tensors_are_compared_by_tolerance(host):
@@ -178,8 +180,8 @@ def test_tensors_are_compared_by_tolerance(host):
 
     def passing(**settings):
         outputs = Outputs(os.path.abspath("before"), os.path.abspath("after"), ["close.npy", *pairs], **settings)
-        job = workers.job(loaded := task.load(host.task), "outputs", {}, outputs=outputs)
-        found = workers.run(loaded, job, Terminal(None, True)).outputs
+        job = jobs.job(loaded := task.load(host.task), "outputs", {}, outputs=outputs)
+        found = jobs.run(loaded, job, Terminal(None, True)).outputs
         assert len(found) == len(pairs) + 2
         return {output.name.partition(".")[0] for output in found if output.status == "passed" and output.error}
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from world import HARNESS, ako, clone, configure, edit, git, plain_task, repository, write
 
-from ako.source import csource
-from ako.worker.native.diagnostics import first_error
+from ako.common.source import csource
+from ako.worker.languages.cpp.diagnostics import first_error
 
 # As SGLang's load_jit: one module name, and a header that is included by its absolute path in the host.
 WRAPPER = """

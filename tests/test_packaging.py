@@ -37,7 +37,7 @@ def test_the_demo_runs_from_an_installed_copy(tmp_path, way):
     others = [path for path in os.environ["PYTHONPATH"].split(os.pathsep) if path != str(ROOT / "src")]
     env = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path / "site"), *others]), "CI": "true"}
     place = subprocess.check_output(
-        [sys.executable, "-c", "import ako.bundle; print(ako.bundle.ROOT)"], env=env, text=True
+        [sys.executable, "-c", "import ako.system.resources; print(ako.system.resources.ROOT)"], env=env, text=True
     )
     assert place.startswith(str(tmp_path / "site"))
     fusion = ["--fusion"] if way == "git" else []

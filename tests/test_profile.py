@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 from world import ROOT, ako, edit
 
-from ako.errors import SetupError
-from ako.formats import ncu
+from ako.common.errors import SetupError
+from ako.profiling import ncu
 
 FIXTURES = ROOT / "tests" / "fixtures"
 

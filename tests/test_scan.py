@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 from world import ROOT, ako, repository, write
 
-from ako import bundle, files, observed
-from ako.errors import SetupError
-from ako.formats import torchtrace
+from ako.common import files
+from ako.common.errors import SetupError
+from ako.profiling import torchtrace
+from ako.runner import instrumented
+from ako.system import resources
 
 ELEMENTWISE = (
     "void at::native::vectorized_elementwise_kernel<4, at::native::CUDAFunctor_add<c10::BFloat16>, "
@@ -62,7 +64,7 @@ def trace(events, path="trace.json"):
 
 
 def demo_host():
-    return repository("host", {name: data.decode() for name, data in bundle.tree("demo/host").items()})
+    return repository("host", {name: data.decode() for name, data in resources.tree("demo/host").items()})
 
 
 def test_a_trace_is_ranked_by_gpu_time():
@@ -128,7 +130,7 @@ def test_a_scan_without_kernels_says_why(words, cause):
 def test_a_trace_is_streamed():
     with gzip.open("big.gz", "wt", compresslevel=1) as big:
         big.writelines(["[", *[(json.dumps(kernel("k" * 2000, 1)) + ",") * 1000] * 100, "]"])
-    script = "import ako.formats.torchtrace as t, pathlib; n = t.read(pathlib.Path('big.gz')).totals.popitem()[1][0]"
+    script = "import ako.profiling.torchtrace as t, pathlib; n = t.read(pathlib.Path('big.gz')).totals.popitem()[1][0]"
     script += "; print(n, open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     calls, peak_kib = map(int, subprocess.check_output([sys.executable, "-c", script]).split())
     assert calls == 100_000 and peak_kib < 100_000  # half of the trace's size
@@ -184,7 +186,7 @@ print(torch._dynamo.utils.counters["stats"]["unique_graphs"], torch._dynamo.conv
 
 
 def test_reports_do_not_disturb_a_compiled_model():
-    done = observed.run([sys.executable, "-c", COMPILED], Path.cwd(), sys.executable, 100, ["memory"])
+    done = instrumented.run([sys.executable, "-c", COMPILED], Path.cwd(), sys.executable, 100, ["memory"])
     assert (done.status, done.output.split()[-2:]) == (0, ["1", "1"]), done.output
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from world import AKO, FAST, ako, plain_task, write
 
-from ako import gpulock
+from ako.common import gpulock
 
 # Leaves its own process's number and its parent's behind.
 TELLING = FAST + "import os\nopen('pids', 'w').write(f'{os.getpid()} {os.getppid()}')\n"

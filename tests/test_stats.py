@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from ako import stats
-from ako.stats import Estimate
+from ako.common import stats
+from ako.common.stats import Estimate
 
 
 @pytest.mark.parametrize(

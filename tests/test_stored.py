@@ -8,14 +8,14 @@ import pytest
 import yaml
 from world import ROOT, ako, clone, configure, git, plain_task, repository
 
-from ako import files
-from ako.history import History
-from ako.records.bench import Bench
-from ako.records.codec import to_data
-from ako.records.profile import Profile
-from ako.records.stages import Port, Validation
-from ako.records.tuning import Tuning
+from ako.common import files
+from ako.common.records.bench import Bench
+from ako.common.records.codec import to_data
+from ako.common.records.profile import Profile
+from ako.common.records.stages import Port, Validation
+from ako.common.records.tuning import Tuning
 from ako.task import load
+from ako.task.history import History
 
 STORED = ROOT / "tests/stored"
 KINDS = {"bench": Bench, "profile": Profile, "tune": Tuning, "port": Port, "validate": Validation}

@@ -4,7 +4,7 @@ import pytest
 import yaml
 from world import plain_task
 
-from ako.errors import SetupError
+from ako.common.errors import SetupError
 from ako.task import edit, load
 
 HEAD = "name: t\nentry: kernel.py:double\ninputs: harness.py:make_inputs\n"

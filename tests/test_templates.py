@@ -1,7 +1,7 @@
 import pytest
 from world import ROOT, ako, configure, edit
 
-from ako.worker.checks import twists
+from ako.worker.checks import mutations
 
 NAMES = sorted(path.name for path in (ROOT / "templates/tasks").iterdir())
 
@@ -43,5 +43,5 @@ def test_a_template_passes_the_full_check(name):
     assert all(case["tflops"] < case["peak_tflops"] < 5000 for case in result["cases"] if case["tflops"])
     faults = [finding["input"] for finding in result["findings"] if "AssertionError" not in finding["reason"]]
     # These baselines add terms of both signs, and by some seeds extreme values cancel past the tolerance.
-    extremes = twists.VALUES if name in ("fp8_gemm", "group_norm_silu") else ()
+    extremes = mutations.VALUES if name in ("fp8_gemm", "group_norm_silu") else ()
     assert len(faults) < 10 and all(any(twist in fault for twist in extremes) for fault in faults), faults

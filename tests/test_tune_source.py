@@ -5,8 +5,8 @@ import textwrap
 
 import pytest
 
-from ako.errors import SetupError
-from ako.records.tuning import holds
+from ako.common.errors import SetupError
+from ako.common.records.tuning import holds
 from ako.worker.tuning import optimiser, rewrite, table
 from ako.worker.tuning.findings import Findings, Kernel, Tensor
 

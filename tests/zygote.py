@@ -66,9 +66,9 @@ def _become_ako(line):
 
 
 if __name__ == "__main__":
-    for name in ("ako.cli", "ako.api", "ako.ui.views", "git", "jinja2", "typer.main"):
+    for name in ("ako.cli.main", "ako.api", "ako.cli.output.views", "git", "jinja2", "typer.main"):
         __import__(name)
-    sys.modules["typer.main"].get_command(sys.modules["ako.cli"].app)
+    sys.modules["typer.main"].get_command(sys.modules["ako.cli.main"].app)
     listener = socket.socket(fileno=int(sys.argv[1]))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from ako.formats import perfdump
+from ako.profiling import perfdump
 
 sys.path.insert(0, os.getcwd())
 main, block = runpy.run_path("denoise.py")["main"], sys.modules["tinydit.block"]

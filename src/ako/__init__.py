@@ -19,8 +19,8 @@ if TYPE_CHECKING:
         tune,
         validate,
     )
-    from ako.errors import AkoError, Refusal, SetupError
-    from ako.records.codec import to_data
+    from ako.common.errors import AkoError, Refusal, SetupError
+    from ako.common.records.codec import to_data
 
 __version__ = "0.1.0"
 __all__ = [

@@ -3,7 +3,7 @@ import sys
 
 def main() -> None:
     try:
-        from ako import cli
+        from ako.cli import main as cli
 
         cli.main()
     except KeyboardInterrupt:  # before the command has begun, or after it has ended

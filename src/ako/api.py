@@ -9,34 +9,35 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from ako.errors import AkoError as AkoError
-from ako.errors import Refusal as Refusal
-from ako.errors import SetupError as SetupError
-from ako.errors import explained
-from ako.records.bench import Bench
-from ako.records.codec import to_data as to_data
-from ako.records.common import Progress
-from ako.records.job import TIMEOUT
-from ako.records.loop import AGENT_TIMEOUT, ITERATIONS, Limits, Loop
-from ako.records.profile import Profile
-from ako.records.scan import Scan
-from ako.records.stages import Added, Chain, Created, Log, Port, Preflight, Restored, Validation, Written
-from ako.records.tuning import BUDGET, Tuning
+from ako.common.errors import AkoError as AkoError
+from ako.common.errors import Refusal as Refusal
+from ako.common.errors import SetupError as SetupError
+from ako.common.errors import explained
+from ako.common.records.bench import Bench
+from ako.common.records.codec import to_data as to_data
+from ako.common.records.common import Progress
+from ako.common.records.job import TIMEOUT
+from ako.common.records.loop import AGENT_TIMEOUT, ITERATIONS, Limits, Loop
+from ako.common.records.profile import Profile
+from ako.common.records.scan import Scan
+from ako.common.records.stages import Added, Chain, Created, Log, Port, Preflight, Restored, Validation, Written
+from ako.common.records.tuning import BUDGET, Tuning
+from ako.git.urls import redact
 from ako.stages import add as _add
 from ako.stages import bench as _bench
-from ako.stages import chain as _chain
 from ako.stages import init as _init
-from ako.stages import iterations as _iterations
+from ako.stages import log as _log
 from ako.stages import loop as _loop
 from ako.stages import port as _port
 from ako.stages import preflight as _preflight
 from ako.stages import profile as _profile
 from ako.stages import report as _report
+from ako.stages import restore as _restore
+from ako.stages import run as _run
 from ako.stages import scan as _scan
 from ako.stages import tune as _tune
 from ako.stages import validate as _validate
 from ako.task import load
-from ako.urls import redact
 
 Place = str | os.PathLike[str]
 _LOG = logging.getLogger("ako")
@@ -122,13 +123,13 @@ def bench(
 def log(task: Place = ".") -> Log:
     """List the iterations."""
     with _call() as progress:
-        return _iterations.log(load(Path(task)), progress)
+        return _log.run(load(Path(task)), progress)
 
 
 def restore(which: int | str, task: Place = ".") -> Restored:
     """Bring an iteration, or "best", back into solution/."""
     with _call() as progress:
-        return _iterations.restore(load(Path(task)), str(which), progress)
+        return _restore.run(load(Path(task)), str(which), progress)
 
 
 def profile(task: Place = ".", *, case: int | None = None, timeout: float = TIMEOUT) -> Profile:
@@ -190,4 +191,4 @@ def report(task: Place = ".", *, html: bool = False) -> Written:
 def run(task: Place = ".", *, accept: Sequence[str] = (), timeout: float = TIMEOUT) -> Chain:
     """Run every stage from preflight to report, up to the first refusal."""
     with _call(timeout=timeout) as progress:
-        return _chain.run(load(Path(task)), progress, _listed(accept), timeout)
+        return _run.run(load(Path(task)), progress, _listed(accept), timeout)

@@ -7,10 +7,11 @@ import string
 from dataclasses import dataclass
 from pathlib import Path
 
-from ako import bundle, files
 from ako.capture.sizes import Sizes
-from ako.records.capture import SLOT, Call, Leaf, Values
-from ako.records.cases import DTYPES, Case
+from ako.common import files
+from ako.common.records.capture import SLOT, Call, Leaf, Values
+from ako.common.records.cases import DTYPES, Case
+from ako.system import resources
 
 _KEPT_FILE = "captured.py"
 _SLOT = re.compile(f"{SLOT}(\\d+){SLOT}")
@@ -107,7 +108,7 @@ def _kept_file(kept: dict[tuple[str, int], str | None], folder: Path) -> bytes:
     names = list(dict.fromkeys(filter(None, kept.values())))
     packed = [base64.encodebytes((folder / name).read_bytes()).decode().split() for name in names]
     places = {key: names.index(name) if name else None for key, name in kept.items()}
-    return bundle.render("scaffold/captured.py.j2", packed=packed, places=places).encode()
+    return resources.render("scaffold/captured.py.j2", packed=packed, places=places).encode()
 
 
 def write(function: str, calls: list[Call], written: list[str], folder: Path) -> Harness:
@@ -130,7 +131,7 @@ def write(function: str, calls: list[Call], written: list[str], folder: Path) ->
     bound = {n for k in kinds for n in k.sizes.parameters if k.kept or k.drawn or n not in k.sizes.free()}
     vary = [name for name in parameters if name not in (*bound, "dtype", "call")]
     code = " ".join(text for kind in kinds for text in (*kind.arguments.values(), *kind.shared.values()))
-    text = bundle.render(
+    text = resources.render(
         "scaffold/captured_harness.py.j2",
         function=function,
         kinds=kinds,

@@ -3,9 +3,9 @@
 import ast
 import re
 
-from ako.source import signature
+from ako.common.source import signature
 
-_CALLS = b'__import__("ako.worker.observers.calls", fromlist=["_"])'
+_CALLS = b'__import__("ako.instrument.calls", fromlist=["_"])'
 
 
 def marked(source: bytes, file: str, name: str) -> bytes:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from ako.records.capture import Call
+from ako.common.records.capture import Call
 
 MOST_CASES = 8
 

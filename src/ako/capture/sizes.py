@@ -8,7 +8,7 @@ import math
 import re
 from typing import Any
 
-from ako.records.capture import Call
+from ako.common.records.capture import Call
 
 Column = tuple[Any, ...]
 

@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from ako import files
-from ako.change import Change, changing
-from ako.errors import SetupError
-from ako.history import History
-from ako.records.common import Progress
-from ako.records.stages import Added
+from ako.common import files
+from ako.common.errors import SetupError
+from ako.common.records.common import Progress
+from ako.common.records.stages import Added
 from ako.stages import upstream
 from ako.stages.init import name_in_task
 from ako.task import TASK_FILE, Host, Task, edit, load
+from ako.task.history import History
+from ako.task.transaction import Change, changing
 
 
 def _locate(host: Host, given: Path) -> Path:

@@ -5,19 +5,22 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ako import files, pool, stats, urls, words
-from ako.errors import SetupError, explained
-from ako.pool import errand
-from ako.records.batch import Batch, Group, Item, Result, Transcript
-from ako.records.common import Problem, Progress
+from ako import executors
+from ako.common import files, stats
+from ako.common.errors import SetupError, explained
+from ako.common.records.batch import Batch, Group, Item, Result, Transcript
+from ako.common.records.common import Problem, Progress
+from ako.executors import child_process
+from ako.git import urls
+from ako.reporting import formatting
 from ako.task import Task, load
 from ako.task.load import home
 
-Stage = Callable[[Task, Progress, pool.Site], Result]
+Stage = Callable[[Task, Progress, executors.Site], Result]
 _NAMED = 5
 
 
-def _item(folder: Path, stage: Stage, site: pool.Site, transcript: Transcript) -> Item:
+def _item(folder: Path, stage: Stage, site: executors.Site, transcript: Transcript) -> Item:
     started, result = time.monotonic(), None
     try:
         result = stage(load(folder), transcript, site)
@@ -25,16 +28,16 @@ def _item(folder: Path, stage: Stage, site: pool.Site, transcript: Transcript) -
     except Exception as raised:
         error = explained(raised)
         problem, status = Problem(urls.redact(error.message), urls.redact(error.hint)), error.status
-    place = site.places.get(folder) or (errand.place() if result else None)
+    place = site.places.get(folder) or (child_process.place() if result else None)
     said, warned = ([urls.redact(text) for text in texts] for texts in (transcript.said, transcript.warned))
     return Item(files.shown(folder), status, round(time.monotonic() - started, 3), place, said, warned, result, problem)
 
 
-def _each(folders: list[Path], stage: Stage, site: pool.Site, progress: Progress) -> list[Item]:
+def _each(folders: list[Path], stage: Stage, site: executors.Site, progress: Progress) -> list[Item]:
     pending, done = iter(folders), dict[Path, Item]()
 
     def tell(text: str = "") -> None:
-        progress.step(f"{len(done)} of {words.count(len(folders), 'task')} done{text}")
+        progress.step(f"{len(done)} of {formatting.count(len(folders), 'task')} done{text}")
 
     def work() -> None:
         for folder in pending:
@@ -57,7 +60,7 @@ def _each(folders: list[Path], stage: Stage, site: pool.Site, progress: Progress
 def _groups(items: list[Item]) -> list[Group]:
     speedups: dict[str | None, list[float]] = {}
     for item in items:
-        if item.place and not item.error and (speedup := words.speedup(item.result)):
+        if item.place and not item.error and (speedup := formatting.speedup(item.result)):
             speedups.setdefault(item.place.gpu, []).append(speedup)
     return [Group(gpu, len(found), stats.geometric_mean(found)) for gpu, found in speedups.items()]
 
@@ -67,7 +70,7 @@ def run(given: Sequence[Path], stage: Stage, progress: Progress, gpus: str | Non
     if not any(folder.is_dir() for folder in folders):
         raise SetupError(f"There is no folder {files.shown(folders[0])}.", "Name each task's folder.")
     progress.step("Starting Ray" if ray else "Starting")
-    with pool.opened(gpus, ray, progress) as site:
+    with executors.opened(gpus, ray, progress) as site:
         items = _each(folders, stage, site, progress)
     failed, error = [item.task for item in items if item.status], items[0].error
     if failed and len(items) > 1:

@@ -2,13 +2,15 @@
 
 from pathlib import Path
 
-from ako import bundle, files, machine
 from ako import task as tasks
-from ako.errors import SetupError
-from ako.records.common import Progress
-from ako.records.stages import Chain
-from ako.repo import Repo
-from ako.stages import add, bench, chain, init
+from ako.common import files
+from ako.common.errors import SetupError
+from ako.common.records.common import Progress
+from ako.common.records.stages import Chain
+from ako.git.repo import Repo
+from ako.stages import add, bench, init
+from ako.stages import run as run_stage
+from ako.system import machine, resources
 from ako.task import edit
 
 _KERNEL = "tinydit/kernels/modulate.py"
@@ -20,7 +22,7 @@ def build(folder: Path, progress: Progress, fusion: bool = False) -> tasks.Task:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise SetupError(f"{folder} is not empty, and ako overwrites nothing.", "Name another folder: ako demo DIR")
     folder = folder.resolve()
-    tree = bundle.tree("demo/host") | {".gitignore": b"__pycache__/\n"}
+    tree = resources.tree("demo/host") | {".gitignore": b"__pycache__/\n"}
     canonical = Repo.create(folder / "canonical", tree, "A tiny diffusion transformer")
     fork = Repo.clone(str(canonical.root), folder / "fork")
     host = Repo.clone(str(fork.root), folder / "host")
@@ -28,14 +30,14 @@ def build(folder: Path, progress: Progress, fusion: bool = False) -> tasks.Task:
     variant, path = "fusion" if fusion else "kernel", folder / "task"
     source = f"{host.root / (_FUSED[0] if fusion else _KERNEL)}:{'adaptive_norm' if fusion else 'modulate'}"
     init.from_host(path, source, str(canonical.root), progress)
-    settings = bundle.render(
+    settings = resources.render(
         "demo/ako.yaml.j2", fusion=fusion, upstream=edit.scalar(str(canonical.root)), gpu=machine.gpu()
     )
-    harness = bundle.render("demo/harness.py.j2", fusion=fusion)
+    harness = resources.render("demo/harness.py.j2", fusion=fusion)
     files.write_tree(path, {tasks.TASK_FILE: edit.with_format(settings.encode()), "harness.py": harness.encode()})
     if fusion:
         add.run(tasks.load(path), host.root / _FUSED[1], progress)
-    files.write_tree(path / "solution", bundle.tree(f"demo/{variant}"))
+    files.write_tree(path / "solution", resources.tree(f"demo/{variant}"))
     progress.say(f"Made the task {files.shown(path)}, and put a better kernel into its solution/.")
     return tasks.load(path)
 
@@ -44,4 +46,4 @@ def run(folder: Path, progress: Progress, fusion: bool = False) -> Chain:
     task = build(folder, progress, fusion)
     idea = "normalise and modulate in one kernel" if fusion else "wide tiles of several rows for each program"
     bench.run(task, progress, full=True, hypothesis=idea)
-    return chain.run(task, progress)
+    return run_stage.run(task, progress)

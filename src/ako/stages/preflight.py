@@ -4,13 +4,16 @@ import os
 import sys
 from pathlib import Path
 
-from ako import files, machine, urls, words
 from ako import task as tasks
-from ako.errors import Refusal, SetupError
-from ako.records.common import Progress
-from ako.records.stages import Checkout, Preflight
-from ako.repo import Repo
+from ako.common import files
+from ako.common.errors import Refusal, SetupError
+from ako.common.records.common import Progress
+from ako.common.records.stages import Checkout, Preflight
+from ako.git import urls
+from ako.git.repo import Repo
+from ako.reporting import formatting
 from ako.stages import upstream
+from ako.system import machine
 
 
 def run(folder: Path, progress: Progress, check: bool = False, fix: bool = False) -> Preflight:
@@ -93,7 +96,7 @@ def _follow(repo: Repo, branch: str, tip: str, progress: Progress, check: bool, 
         progress.say(f"Switched from {current or 'a detached HEAD'} to {branch}.")
     if behind:
         repo.fast_forward(tip)
-        progress.say(f"Fast-forwarded {branch} by {words.count(behind, 'commit')}.")
+        progress.say(f"Fast-forwarded {branch} by {formatting.count(behind, 'commit')}.")
     _warn_if_shallow(repo, progress)
     progress.say(f"{where} is clean, on {branch}, at upstream's {tip[:10]}.")
 
@@ -108,10 +111,10 @@ def _behind(repo: Repo, branch: str, ours: str, tip: str) -> int:
     ahead, behind = repo.ahead_behind(ours, tip)
     keep = f"Keep your commits on a branch of their own: {repo.command(f'branch -m {branch} NAME')}"
     if ahead and behind:
-        counts = f"{words.count(ahead, 'commit')} only here, {behind:,} only there"
+        counts = f"{formatting.count(ahead, 'commit')} only here, {behind:,} only there"
         raise Refusal(f"{where} has diverged from upstream: {counts}.", keep)
     if ahead:
-        raise Refusal(f"{where} is ahead of upstream by {words.count(ahead, 'local commit')}.", keep)
+        raise Refusal(f"{where} is ahead of upstream by {formatting.count(ahead, 'local commit')}.", keep)
     return behind
 
 

@@ -3,16 +3,18 @@
 import math
 from pathlib import Path
 
-from ako import bottleneck, evidence, files, machine, workers
-from ako.errors import Refusal, SetupError
-from ako.formats import ncu
-from ako.history import History
-from ako.records.cases import is_size
-from ako.records.common import Evidence, Progress
-from ako.records.job import TIMEOUT, Probe
-from ako.records.profile import Launch, Profile
+from ako.common import files
+from ako.common.errors import Refusal, SetupError
+from ako.common.records.cases import is_size
+from ako.common.records.common import Evidence, Progress
+from ako.common.records.job import TIMEOUT, Probe
+from ako.common.records.profile import Launch, Profile
+from ako.profiling import bottleneck, ncu
+from ako.runner import jobs
 from ako.stages import upstream
-from ako.task import Task
+from ako.system import machine
+from ako.task import Task, fingerprint
+from ako.task.history import History
 
 
 def of_file(path: Path) -> Profile:
@@ -29,7 +31,7 @@ def _probe(task: Task, number: int | None) -> Probe:
 
 def fresh(task: Task, now: Evidence) -> Profile | None:
     profiles = History(task.path).latest("profile", Profile, now.solution)
-    return next((p for p in profiles if p.evidence and not evidence.staleness(task, p.evidence, now)), None)
+    return next((p for p in profiles if p.evidence and not fingerprint.staleness(task, p.evidence, now)), None)
 
 
 def run(task: Task, progress: Progress, case: int | None = None, timeout: float = TIMEOUT) -> Profile:
@@ -39,24 +41,24 @@ def run(task: Task, progress: Progress, case: int | None = None, timeout: float 
 
 def taken(task: Task, progress: Progress, case: int | None = None, timeout: float = TIMEOUT) -> Profile:
     probe, sides = _probe(task, case), {"baseline": task.baseline(), "solution": task.solution()}
-    known, store, reports = evidence.gather(task, sides["solution"]), History(task.path), {}
+    known, store, reports = fingerprint.gather(task, sides["solution"]), History(task.path), {}
     tool = machine.tool("ncu") if machine.gpu() else None
     if tool:
         launches: dict[str, list[Launch]] = {}
         for side, tree in sides.items():
             name = f"{side}-{files.tree_digest(tree)[:8]}-case{task.kernel.cases.index(probe.case) + 1}.ncu-rep"
             report = store.folder("profiles") / name
-            job = workers.job(task, "launch", {"baseline": sides["baseline"], side: tree}, probes=[probe])
+            job = jobs.job(task, "launch", {"baseline": sides["baseline"], side: tree}, probes=[probe])
             with store.turn("profile", progress.step):
                 report.unlink(missing_ok=True)
-                answer = _succeeded(task, workers.run(task, job, progress, timeout, ncu.wrapper(tool, report)))
+                answer = _succeeded(task, jobs.run(task, job, progress, timeout, ncu.wrapper(tool, report)))
                 ncu.require_report(answer.output, report)
                 launches[side], reports[side] = ncu.read(report), str(report)
     else:
         missing = "ncu" if machine.gpu() else "GPU"
         progress.say(f"No {missing} here, so the kernels are compiled for sm_90 and not run.")
-        job = workers.job(task, "compile", sides, probes=[probe], interprets=False)
-        answer = _succeeded(task, workers.run(task, job, progress, timeout))
+        job = jobs.job(task, "compile", sides, probes=[probe], interprets=False)
+        answer = _succeeded(task, jobs.run(task, job, progress, timeout))
         launches = answer.launches
         if not any(launches.values()):
             raise SetupError(
@@ -67,14 +69,14 @@ def taken(task: Task, progress: Progress, case: int | None = None, timeout: floa
         {side: [bottleneck.diagnose(launch) for launch in found] for side, found in launches.items()},
         probe.case,
         reports,
-        evidence.with_imports(task, known, answer.digests),
+        fingerprint.with_imports(task, known, answer.digests),
         f"edit {files.shown(task.path / 'solution')}/, then " + task.command('bench -m "HYPOTHESIS"'),
     )
     store.keep("profile", known.solution, profile)
     return profile
 
 
-def _succeeded(task: Task, answer: workers.Answer) -> workers.Answer:
+def _succeeded(task: Task, answer: jobs.Answer) -> jobs.Answer:
     if answer.failure:
         raise Refusal(
             f"Not profiled, because the solution failed: {answer.failure.message}.",

@@ -3,15 +3,18 @@
 import base64
 from typing import Any
 
-from ako import bundle, change, charts, evidence, files, history, patches, words
-from ako.errors import SetupError
-from ako.history import History
-from ako.records.bench import Bench
-from ako.records.cases import label
-from ako.records.common import Evidence, Progress
-from ako.records.stages import Validation, Written
+from ako.common import files
+from ako.common.errors import SetupError
+from ako.common.records.bench import Bench
+from ako.common.records.cases import label
+from ako.common.records.common import Evidence, Progress
+from ako.common.records.stages import Validation, Written
+from ako.git import patches
+from ako.reporting import charts, formatting
 from ako.stages import port, profile, upstream, validate
-from ako.task import Task
+from ako.system import resources
+from ako.task import Task, fingerprint, history, transaction
+from ako.task.history import History
 
 _IMAGES = "REPORT-images"
 
@@ -19,7 +22,7 @@ _IMAGES = "REPORT-images"
 def _bench(task: Task, now: Evidence, validation: Validation | None) -> Bench:
     if found := validation and validation.bench:
         return found
-    if found := evidence.fresh_bench(task, now, True) or evidence.fresh_bench(task, now, False):
+    if found := fingerprint.fresh_bench(task, now, True) or fingerprint.fresh_bench(task, now, False):
         return found
     raise SetupError(
         "The evidence is stale: the solution, the task, the host or the machine has changed since the last run."
@@ -40,7 +43,9 @@ def _page(task: Task, values: dict[str, Any], solution: files.Tree, pictures: di
     baseline, places = task.baseline(), task.host.files if task.host else {}
     changes = {places.get(n, n): (baseline.get(n), data) for n, data in solution.items() if baseline.get(n) != data}
     sources = {path: f"data:image/png;base64,{base64.b64encode(data).decode()}" for path, data in pictures.items()}
-    return bundle.render("report/page.html.j2", charts=charts, diff=patches.diff(changes), pictures=sources, **values)
+    return resources.render(
+        "report/page.html.j2", charts=charts, diff=patches.diff(changes), pictures=sources, **values
+    )
 
 
 def run(task: Task, progress: Progress, html: bool = False) -> Written:
@@ -49,31 +54,31 @@ def run(task: Task, progress: Progress, html: bool = False) -> Written:
     if ported and ported[1] != solution:
         progress.warn("solution/ has changed since the port. The report is about what the host holds.")
         solution = ported[1]
-    now, validation = evidence.gather(task, solution), validate.fresh(task)
+    now, validation = fingerprint.gather(task, solution), validate.fresh(task)
     bench, profiled = _bench(task, now, validation), profile.fresh(task, now)
     for missing, stage in ((not profiled, "profile"), (not validation, "validate")):
         if missing:
             progress.warn(f"The report lacks a fresh result of {stage}: {task.command(stage)}")
-    mains = {side: words.main_launch(found) for side, found in profiled.sides.items() if found} if profiled else {}
+    mains = {side: formatting.main_launch(found) for side, found in profiled.sides.items() if found} if profiled else {}
     values = {
         "task": task,
         "bench": bench,
         "profile": profiled,
         "mains": mains,
-        "profile_rows": words.profile_rows(list(mains.values())),
+        "profile_rows": formatting.profile_rows(list(mains.values())),
         "validation": validation,
         "model": validation.model if validation else None,
         "port": ported[0] if ported else None,
         "iterations": history.iterations(History(task.path).entries()),
         "reported": now.solution,
-        "words": words,
+        "words": formatting,
         "label": label,
     }
     pictures = _pictures(task, validation)
     copies = {path: f"{_IMAGES}/{path.rpartition('/')[2]}" for path in pictures}
-    markdown = bundle.render("report/report.md.j2", md=words.markdown, pictures=copies, **values)
+    markdown = resources.render("report/report.md.j2", md=formatting.markdown, pictures=copies, **values)
     tree = {"REPORT.md": markdown.encode(errors="replace")} | {copies[path]: data for path, data in pictures.items()}
     if html:
         tree["REPORT.html"] = _page(task, values, solution, pictures).encode(errors="replace")
-    change.write(task.path, files.under(task.path, tree))
+    transaction.write(task.path, files.under(task.path, tree))
     return Written(str(task.path / "REPORT.md"), markdown, str(task.path / "REPORT.html") if html else None)

@@ -11,13 +11,15 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ako import files, machine, observed, process
-from ako.errors import SetupError
-from ako.formats import torchtrace
-from ako.records.common import Progress
-from ako.records.scan import Hot, Scan, Site
-from ako.repo import Repo, enclosing
-from ako.source import signature
+from ako.common import files
+from ako.common.errors import SetupError
+from ako.common.records.common import Progress
+from ako.common.records.scan import Hot, Scan, Site
+from ako.common.source import signature
+from ako.git.repo import Repo, enclosing
+from ako.profiling import torchtrace
+from ako.runner import instrumented
+from ako.system import machine, process
 
 _MOST_SEARCHED = 60
 
@@ -48,7 +50,7 @@ def _next(kernels: list[Hot], command: str | None) -> str:
 
 
 def of_command(command: Sequence[str], progress: Progress, budget: float | None = None) -> Scan:
-    python, shown = observed.users_python(), shlex.join(command)
+    python, shown = instrumented.users_python(), shlex.join(command)
     if not shutil.which(command[0]) and not shutil.which(command[0], path=Path(python).parent):
         raise SetupError(
             f"There is no program called {command[0]!r}.",
@@ -56,7 +58,7 @@ def of_command(command: Sequence[str], progress: Progress, budget: float | None 
         )
     with machine.turn(progress.step):
         progress.step(f"Running {shown}")
-        done = observed.run(command, Path.cwd(), python, budget or math.inf, ["scan"])
+        done = instrumented.run(command, Path.cwd(), python, budget or math.inf, ["scan"])
     if done.status:
         raise SetupError(
             f"The program {process.describe_exit(done.status)}.\n{process.last_words(done.output)}".strip(),

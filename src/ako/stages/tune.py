@@ -6,23 +6,26 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from ako import change, evidence, files, machine, pool, workers
-from ako.errors import Refusal, SetupError
-from ako.history import History
-from ako.records.codec import from_data
-from ako.records.common import Evidence, Problem, Progress
-from ako.records.job import TIMEOUT
-from ako.records.tuning import BUDGET, Search, Tuning
+from ako import executors
+from ako.common import files
+from ako.common.errors import Refusal, SetupError
+from ako.common.records.codec import from_data
+from ako.common.records.common import Evidence, Problem, Progress
+from ako.common.records.job import TIMEOUT
+from ako.common.records.tuning import BUDGET, Search, Tuning
+from ako.runner import jobs
 from ako.stages import upstream
-from ako.task import Task
+from ako.system import machine
+from ako.task import Task, fingerprint, transaction
+from ako.task.history import History
 
 
-def _search(task: Task, solution: files.Tree, search: Search, progress: Progress, on_gpu: bool) -> workers.Answer:
+def _search(task: Task, solution: files.Tree, search: Search, progress: Progress, on_gpu: bool) -> jobs.Answer:
     """A configuration that ends its worker is recorded, and a new worker goes on without it."""
     deadline, sides = time.monotonic() + search.seconds, {"baseline": task.baseline(), "solution": solution}
     while True:
-        job = workers.job(task, "tune", sides, search=search, interprets=on_gpu)
-        answer = workers.run(task, job, progress, search.timeout)
+        job = jobs.job(task, "tune", sides, search=search, interprets=on_gpu)
+        answer = jobs.run(task, job, progress, search.timeout)
         if not answer.failure or not answer.trying or answer.trying in search.crashed:
             return answer
         crashed = search.crashed | {answer.trying: answer.failure.message}
@@ -45,10 +48,10 @@ def _problem(task: Task, tuning: Tuning, timed: bool, written: bool) -> Problem 
     return None
 
 
-def _measured(task: Task, progress: Progress, solution: files.Tree, search: Search) -> tuple[workers.Answer, Evidence]:
+def _measured(task: Task, progress: Progress, solution: files.Tree, search: Search) -> tuple[jobs.Answer, Evidence]:
     with ThreadPoolExecutor(1) as threads:
         card = threads.submit(machine.gpu)
-        known = evidence.gather(task, solution)
+        known = fingerprint.gather(task, solution)
     harness = {name: digest for name, digest in known.task.items() if name.endswith(".py")}
     name = files.digest(repr([known.baseline, known.machine, harness, task.kernel]).encode())
     search = replace(search, journal=str(History(task.path).folder("tuning") / name))
@@ -64,14 +67,14 @@ def run(
     budget: float = BUDGET,
     fresh: bool = False,
     timeout: float = TIMEOUT,
-    site: pool.Site = pool.HERE,
+    site: executors.Site = executors.HERE,
 ) -> Tuning:
     upstream.check(task, progress)
     with History(task.path).apart_from_loops(), History(task.path).turn("search", progress.step):
         return _tune(task, progress, budget, fresh, timeout, site)
 
 
-def _tune(task: Task, progress: Progress, budget: float, fresh: bool, timeout: float, site: pool.Site) -> Tuning:
+def _tune(task: Task, progress: Progress, budget: float, fresh: bool, timeout: float, site: executors.Site) -> Tuning:
     started = time.monotonic()
     solution, store = task.solution(), History(task.path)
     for old in store.folder("tuning").glob("*.jsonl") if fresh else ():
@@ -107,7 +110,7 @@ def _tune(task: Task, progress: Progress, budget: float, fresh: bool, timeout: f
         undo = task.command(f"restore r{number}") if changes else None
         tuning = replace(tuning, run=number, undo=undo, seconds=round(time.monotonic() - started, 3))
         stored = store.additions(number, "tune", known.solution, tuning)
-        change.write(task.path, {**stored, **files.under(task.path / "solution", changes)})
+        transaction.write(task.path, {**stored, **files.under(task.path / "solution", changes)})
     return tuning
 
 

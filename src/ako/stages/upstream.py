@@ -5,10 +5,11 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from ako import files, urls
-from ako.errors import Refusal, SetupError
-from ako.records.common import Progress
-from ako.repo import Repo, enclosing
+from ako.common import files
+from ako.common.errors import Refusal, SetupError
+from ako.common.records.common import Progress
+from ako.git import urls
+from ako.git.repo import Repo, enclosing
 from ako.task import Task
 
 AKO4ALL = "AKO4ALL"

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import yaml
 
-from ako.errors import SetupError
+from ako.common.errors import SetupError
 
 MAX_BYTES = 1 << 20
 MAX_VALUES = 200_000

@@ -4,11 +4,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ako import files
-from ako.formats import modeltime
-from ako.records.job import BOUNDS, Tolerance
-from ako.records.model import Metric, Model
-from ako.records.stages import GATES
+from ako.common import files
+from ako.common.records.job import BOUNDS, Tolerance
+from ako.common.records.model import MILLISECONDS, Metric, Model
+from ako.common.records.stages import GATES
 from ako.task import schema
 from ako.task.document import Value, nearest
 from ako.task.model import Validate
@@ -45,7 +44,7 @@ def _metric(keys: dict[str, Value]) -> Metric:
     metric = Metric(**{key: keys[key].text() for key in ("json", "regex", "unit") if key in keys})
     if metric.json and metric.regex:
         keys["regex"].fail("stands beside `json`", "Keep one of them.")
-    if not modeltime.is_unit(metric.unit):
+    if metric.unit not in MILLISECONDS and not metric.unit.endswith("/s"):
         keys["unit"].fail(f"is {metric.unit!r}", "Write s, ms or us, or for a rate one like tokens/s.")
     try:
         re.compile(metric.regex or "")

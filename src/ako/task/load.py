@@ -8,13 +8,14 @@ import shutil
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ako import change, files, urls
-from ako.errors import SetupError
-from ako.records.capture import Usage
-from ako.records.cases import DTYPES, Case, dtype_name, is_size
-from ako.records.job import BOUNDS, Kernel, Tolerance
-from ako.records.tuning import Space
-from ako.task import document, gates, schema, space
+from ako.common import files
+from ako.common.errors import SetupError
+from ako.common.records.capture import Usage
+from ako.common.records.cases import DTYPES, Case, dtype_name, is_size
+from ako.common.records.job import BOUNDS, Kernel, Tolerance
+from ako.common.records.tuning import Space
+from ako.git import urls
+from ako.task import document, gates, schema, space, transaction
 from ako.task.document import Value, nearest
 from ako.task.model import Host, Peer, Task, Validate, import_root
 
@@ -30,7 +31,7 @@ def home(folder: Path) -> Path:
 
 def load(folder: Path) -> Task:
     folder = home(folder)
-    change.settle(folder)
+    transaction.settle(folder)
     if not (folder / TASK_FILE).is_file():
         raise SetupError(
             f"{folder} is not a task: it has no {TASK_FILE}.",

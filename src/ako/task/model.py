@@ -4,13 +4,13 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from ako import files
-from ako.errors import SetupError
-from ako.records.capture import Usage
-from ako.records.job import Kernel
-from ako.records.model import Model
-from ako.records.tuning import Space
-from ako.source import csource
+from ako.common import files
+from ako.common.errors import SetupError
+from ako.common.records.capture import Usage
+from ako.common.records.job import Kernel
+from ako.common.records.model import Model
+from ako.common.records.tuning import Space
+from ako.common.source import csource
 
 
 @dataclass(frozen=True)

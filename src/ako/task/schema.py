@@ -4,7 +4,7 @@ import functools
 import json
 from typing import Any
 
-from ako import bundle
+from ako.system import resources
 from ako.task.document import Value
 
 FORMAT = 1
@@ -13,7 +13,7 @@ PLACE = ".ako/schema.json"  # in a task
 
 @functools.cache
 def text() -> str:
-    return (bundle.ROOT / "ako.schema.json").read_text("utf-8")
+    return (resources.ROOT / "ako.schema.json").read_text("utf-8")
 
 
 def data() -> dict[str, Any]:

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from ako.records.cases import Case
-from ako.records.tuning import Space, constraint
+from ako.common.records.cases import Case
+from ako.common.records.tuning import Space, constraint
 from ako.task.document import Value, nearest
 
 

@@ -5,8 +5,8 @@ import os
 import socket
 from typing import Any
 
-from ako.records.codec import from_data, to_data
-from ako.records.job import Job, Probe
+from ako.common.records.codec import from_data, to_data
+from ako.common.records.job import Job, Probe
 
 
 class Channel:

@@ -4,8 +4,8 @@ import re
 import traceback
 from pathlib import Path
 
-from ako.records.bench import Failure
-from ako.worker.native.diagnostics import CompilerError
+from ako.common.records.bench import Failure
+from ako.worker.languages.cpp.diagnostics import CompilerError
 
 _LIBRARY = re.compile(r"/(torch|triton|numpy|importlib|tvm_ffi)/(?!.*\.ako/)|<frozen ")
 _BUILD_COPY = re.compile(r"\S*/[0-9a-f]{16}/copy/\d+/")  # C++ names its file by where it was built

@@ -9,16 +9,17 @@ from contextlib import suppress
 
 import torch
 
-from ako.errors import SetupError
-from ako.records.bench import Outcome
-from ako.records.job import TIMED
-from ako.worker import launches, outputs, peers
+from ako.common.errors import SetupError
+from ako.common.records.bench import Outcome
+from ako.common.records.job import TIMED
+from ako.worker import outputs, peers
 from ako.worker.channel import Channel
-from ako.worker.checks import dynamo, twists
-from ako.worker.checks.judge import Judge, own_probe
-from ako.worker.cpu import compiler, interpreter
+from ako.worker.checks import dynamo, mutations
+from ako.worker.checks.checker import Judge, own_probe
+from ako.worker.compat.triton import interpreter
 from ako.worker.faults import ContextLost, Finding, Uncheckable, Wrong
-from ako.worker.subject import Subject
+from ako.worker.languages.triton import compiler, launches
+from ako.worker.loaded_task import Subject
 from ako.worker.timers.measure import measure
 from ako.worker.tuning.search import tune
 
@@ -81,7 +82,7 @@ def _sanitize(subject: Subject) -> None:
     """Plain calls without guard bands, each tensor an allocation of its own, for compute-sanitizer to watch."""
     for probe in (probe for probe in subject.job.probes if probe.name not in subject.job.skip):
         with subject.turn(alone=False), suppress(Finding, Uncheckable):
-            arguments = twists.apply(subject.inputs(probe), probe, subject.kernel.fixed)
+            arguments = mutations.apply(subject.inputs(probe), probe, subject.kernel.fixed)
             for side in subject.sides.values():
                 given = arguments.cloned(side)
                 subject.channel.doing(side.name, f"compute-sanitizer on {probe.name}", probe)

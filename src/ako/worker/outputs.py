@@ -8,13 +8,13 @@ from typing import Any
 import numpy
 import torch
 
-from ako.records.job import DEFAULT_BOUNDS, Outputs, Tolerance
-from ako.records.model import Output
+from ako.common.records.job import DEFAULT_BOUNDS, Outputs, Tolerance
+from ako.common.records.model import Output
 from ako.worker import faults
 from ako.worker.arguments import leaves
 from ako.worker.channel import Channel
-from ako.worker.checks.errors import Ruler, locate, measure
-from ako.worker.checks.standard import same_bits
+from ako.worker.checks.comparator import same_bits
+from ako.worker.checks.metrics import Ruler, locate, measure
 
 # The share of its size by which an output may be off. Roundings add up from layer to layer.
 _NARROW, _WIDE = 0.03, 1e-3

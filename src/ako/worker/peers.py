@@ -7,19 +7,21 @@ from statistics import median
 
 import torch
 
-from ako.errors import SetupError
-from ako.records.bench import Comparison, PeerResult
-from ako.records.job import PEER, Probe
-from ako.worker import faults, launches
+from ako.common.errors import SetupError
+from ako.common.records.bench import Comparison, PeerResult
+from ako.common.records.job import PEER, Probe
+from ako.worker import faults
 from ako.worker.arguments import belongs
-from ako.worker.checks.standard import same_bits
+from ako.worker.checks.comparator import same_bits
 from ako.worker.checks.trial import Trial
+from ako.worker.devices import cuda
 from ako.worker.faults import Uncheckable, Wrong
+from ako.worker.languages.triton import launches
+from ako.worker.loaded_task import Subject
 from ako.worker.loading.sides import Side
-from ako.worker.subject import Subject
-from ako.worker.timers import card, eager, measure, rounds
+from ako.worker.timers import eager, measure, sampling
 from ako.worker.timers.graph import GraphTimer, NotCapturable
-from ako.worker.timers.sets import traffic
+from ako.worker.timers.input_copies import traffic
 
 _COPY = "copy"
 
@@ -68,7 +70,7 @@ def _rounds(timer: measure.Timer, sides: list[Side], cases: int) -> Comparison:
         timer.prepare_copy()
         contenders[_COPY] = timer.copy
     seconds = measure.BUDGET_SECONDS[subject.job.depth]
-    blocks, estimates = rounds.paired(contenders, "solution", timer.method, subject.job.seed, cases, seconds)
+    blocks, estimates = sampling.paired(contenders, "solution", timer.method, subject.job.seed, cases, seconds)
     found = [(side.name.removeprefix(PEER), median(blocks[side.name]), estimates[side.name]) for side in sides]
     peers = [PeerResult(name, "correct", "", timer.method, us, e.speedup, (e.low, e.high)) for name, us, e in found]
     copy_us = median(blocks[_COPY]) if _COPY in blocks else None
@@ -84,7 +86,7 @@ def _time(trial: Trial, sides: list[Side], cases: int) -> Comparison:
         except NotCapturable:
             apart.append(side)
     if trial.subject.on_gpu:
-        card.warm_up()
+        cuda.warm_up()
     together = _rounds(timer, [side for side in sides if side not in apart], cases)
     if not apart:
         return together
@@ -99,7 +101,7 @@ def _compare(subject: Subject, probe: Probe, sides: dict[str, Side]) -> Comparis
     running = [sides[peer.name] for peer in checked if peer.status in ("correct", "wrong")]
     if launches.INTERPRETED and (trial.baseline.kernels or trial.call(subject.solution).kernels):
         return Comparison(checked)
-    with subject.turn(alone=True), measure.blamed(trial), rounds.undisturbed():
+    with subject.turn(alone=True), measure.blamed(trial), sampling.undisturbed():
         timed = _time(trial, running, len(subject.job.probes))
     found = {peer.name: peer for peer in timed.peers}
     return replace(timed, peers=[replace(found.get(p.name, p), status=p.status, reason=p.reason) for p in checked])

@@ -15,7 +15,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ako.worker import jobs, rehearsal
+from ako.worker import jobs, warmup
 
 _PR_SET_PDEATHSIG = 1
 
@@ -45,7 +45,7 @@ def _fork(inherited: list[socket.socket]) -> _Child:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for other in (ours, *inherited):
             other.close()
-        rehearsal.rehearse(lambda: bool(select.select([theirs], [], [], 0)[0]))
+        warmup.rehearse(lambda: bool(select.select([theirs], [], [], 0)[0]))
         _, descriptors, _, _ = socket.recv_fds(theirs, 1, 1)
         jobs.answer(socket.socket(fileno=descriptors[0]))
     finally:
@@ -141,7 +141,7 @@ class _Server:
 
 
 def serve(listener: socket.socket, idle_seconds: float) -> None:
-    rehearsal.preload()
+    warmup.preload()
     gc.freeze()
     _Server(listener, idle_seconds).run()
     os._exit(0)

@@ -6,9 +6,10 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from ako import files, process
-from ako.errors import SetupError
-from ako.records.loop import INSIDE
+from ako.common import files
+from ako.common.errors import SetupError
+from ako.common.records.loop import INSIDE
+from ako.system import process
 
 PRESETS = {
     "claude": 'claude --print --permission-mode acceptEdits --allowedTools "Bash(ako bench*),Bash(ako tune*)"',

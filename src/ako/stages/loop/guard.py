@@ -6,11 +6,11 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from ako import change, files, history
-from ako.history import History
-from ako.records.common import Evidence
-from ako.records.loop import State
-from ako.task import Task
+from ako.common import files
+from ako.common.records.common import Evidence
+from ako.common.records.loop import State
+from ako.task import Task, history, transaction
+from ako.task.history import History
 
 
 def _set_aside(path: Path, task: Path, folder: Path) -> None:
@@ -67,7 +67,7 @@ class Guard:
             if path.resolve().is_relative_to(self.task / "solution"):  # it has become a link
                 path.unlink()
         if changed:
-            change.write(self.task, changed)
+            transaction.write(self.task, changed)
         return [os.path.relpath(path, self.task) for path in (*changed, *links)]
 
     def strangers(self, evidence: Evidence, aside: Path) -> list[str]:

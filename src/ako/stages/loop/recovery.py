@@ -1,15 +1,18 @@
 """Taking back a round that was cut off."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ako import files, history, process
-from ako.history import History
-from ako.repo import Repo, enclosing
-from ako.stages import iterations
+from ako.common import files
+from ako.common.errors import AkoError
+from ako.git.repo import Repo, enclosing
+from ako.stages import restore
 from ako.stages.loop.guard import Guard
-from ako.task import Task, load
+from ako.system import process
+from ako.task import Task, history, load
+from ako.task.history import History
 
 _RESERVE = 1 << 20  # bytes for the way back, besides a new index
 
@@ -28,7 +31,7 @@ def in_round(store: History) -> bool:
 
 
 def go_back(task: Task) -> None:
-    iterations.bring_back(task, "best" if history.iterations(History(task.path).entries()) else "0")
+    restore.bring_back(task, "best" if history.iterations(History(task.path).entries()) else "0")
 
 
 def _is_committed(path: Path) -> bool:
@@ -51,8 +54,10 @@ def undo_cut_round(folder: Path, at_once: bool = False) -> str | None:
     return names and f"A round was cut off with {names} changed. That is undone, and kept in {files.shown(aside)}."
 
 
-def after_death(folder: Path) -> None:
-    if in_round(History(folder)):
-        process.end_marked(process.AGENT_MARK, str(folder))
-        undo_cut_round(folder, at_once=True)
-        go_back(load(folder))
+def after_death(task: str) -> None:
+    folder = Path(task)
+    with suppress(AkoError, OSError):  # the next loop meets the same fault, and can report it
+        if in_round(History(folder)):
+            process.end_marked(process.AGENT_MARK, str(folder))
+            undo_cut_round(folder, at_once=True)
+            go_back(load(folder))

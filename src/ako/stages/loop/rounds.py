@@ -5,21 +5,24 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ako import bundle, change, evidence, files, history, process, words
 from ako import task as tasks
-from ako.errors import Refusal, SetupError
-from ako.history import History
-from ako.records.bench import Bench
-from ako.records.cases import label
-from ako.records.common import Entry, Problem, Progress
-from ako.records.job import TIMEOUT
-from ako.records.loop import Limits, Loop, State, Stop
-from ako.records.profile import Profile
-from ako.stages import bench, logbook, profile, upstream
+from ako.common import files
+from ako.common.errors import Refusal, SetupError
+from ako.common.records.bench import Bench
+from ako.common.records.cases import label
+from ako.common.records.common import Entry, Problem, Progress
+from ako.common.records.job import TIMEOUT
+from ako.common.records.loop import Limits, Loop, State, Stop
+from ako.common.records.profile import Profile
+from ako.reporting import formatting
+from ako.stages import bench, profile, upstream
+from ako.stages.bench import logbook
 from ako.stages.loop import agent
 from ako.stages.loop.guard import Guard, undo_history
 from ako.stages.loop.recovery import free_room, go_back, hold_room, in_round, undo_cut_round
-from ako.task import Task
+from ako.system import process, resources
+from ako.task import Task, fingerprint, history, transaction
+from ako.task.history import History
 
 _MOST_FAILURES = 3  # of the agent's command, in a row
 _HISTORY_SHOWN = 30
@@ -53,15 +56,15 @@ class _Rounds:
     def _unjudged(self, verdict: str, hypothesis: str, reason: str) -> Bench:
         with self.store.locked():
             self.store.snapshot(tree := files.read_tree(self.task.path / "solution"))
-        known = evidence.gather(self.task, tree)
+        known = fingerprint.gather(self.task, tree)
         return Bench(verdict, [], "quick", known, hypothesis=hypothesis, gain=False, error=Problem(reason))
 
     def _log(self, found: Bench) -> None:
         self.last = found = bench.keep(self.task, found, self.progress, "bench" if found.cases else "round")
         kept = found.gain or found.verdict == "untimed"
         self.best = found if kept else self.best
-        outcome = ", ".join([found.verdict, *([words.ratio(found.speedup)] if found.speedup else [])])
-        outcome += f"; {words.ratio(found.speedup_over_best)} against the best" if found.speedup_over_best else ""
+        outcome = ", ".join([found.verdict, *([formatting.ratio(found.speedup)] if found.speedup else [])])
+        outcome += f"; {formatting.ratio(found.speedup_over_best)} against the best" if found.speedup_over_best else ""
         reason = f" {found.error.message}" if found.error else ""
         self.progress.say(
             f"Iteration {found.iteration}, {'kept' if kept else 'dropped'} ({outcome}): {found.hypothesis}.{reason}"
@@ -107,7 +110,7 @@ class _Rounds:
     def _prompt(self) -> str:
         entries, folder = self.store.entries(), self.task.path
         launches = self.profile and self.profile.sides.get("solution")
-        return bundle.render(
+        return resources.render(
             "prompt.md.j2",
             task=self.task,
             settings=(folder / tasks.TASK_FILE).read_text("utf-8", "replace").strip(),
@@ -118,9 +121,9 @@ class _Rounds:
             best=self.best,
             last=self.last,
             profile=self.profile,
-            launch=words.main_launch(launches) if launches else None,
+            launch=formatting.main_launch(launches) if launches else None,
             target=self.limits.target,
-            words=words,
+            words=formatting,
             label=label,
         )
 
@@ -179,7 +182,9 @@ def _resume(folder: Path, store: History, progress: Progress, fresh: bool) -> St
         progress.warn(said)
     if fresh or not (state.iterations or state.seconds):
         return State()
-    progress.say(f"Going on with the loop that was interrupted after {words.count(len(state.iterations), 'round')}.")
+    progress.say(
+        f"Going on with the loop that was interrupted after {formatting.count(len(state.iterations), 'round')}."
+    )
     return State(state.iterations, state.seconds)
 
 
@@ -190,7 +195,7 @@ def run(
     if not command.strip():
         raise SetupError("--agent is empty.", f"Give a shell command, or one of: {', '.join(agent.PRESETS)}.")
     folder = tasks.home(folder)
-    change.settle(folder)
+    transaction.settle(folder)
     store = History(folder)
     if not store.loop():
         tasks.load(folder)
@@ -199,7 +204,7 @@ def run(
         store.save_loop(state)
         upstream.check(task, progress)
         rounds = _Rounds(task, command, limits, state, progress, timeout)
-        with process.on_death(__package__, [str(folder)], lambda: in_round(store)):
+        with process.on_death(go_back.__module__, [str(folder)], lambda: in_round(store)):
             rounds.begin()
             while not (stop := rounds.stop()):
                 rounds.round()

@@ -8,8 +8,8 @@ import math
 from dataclasses import replace
 from statistics import fmean, stdev
 
-from ako.worker.checks import twists
-from ako.worker.checks.errors import Errors
+from ako.worker.checks import mutations
+from ako.worker.checks.metrics import Errors
 from ako.worker.checks.trial import Trial
 from ako.worker.faults import Finding, Wrong
 
@@ -33,7 +33,7 @@ def confirm(trial: Trial, name: str, kind: str) -> None:
     subject, ours, theirs = trial.subject, [], []
     for draw in range(1, _DRAWS + 1):
         probe = replace(
-            trial.probe, seed=trial.probe.seed + draw, origin="generated", twist=twists.RESCALED, argument=None
+            trial.probe, seed=trial.probe.seed + draw, origin="generated", twist=mutations.RESCALED, argument=None
         )
         try:
             fresh = Trial(subject, probe)

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from ako.records.job import Probe
+from ako.common.records.job import Probe
 from ako.worker import faults
 from ako.worker.arguments import Arguments
+from ako.worker.loaded_task import Subject
 from ako.worker.loading.sides import Side
-from ako.worker.subject import Subject
 
 
 class _Whole(faults.Interruption):

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import torch
 
-from ako.records.cases import Case, is_size
-from ako.records.job import Probe
+from ako.common.records.cases import Case, is_size
+from ako.common.records.job import Probe
 from ako.worker.arguments import Arguments
-from ako.worker.checks import state, twists
+from ako.worker.checks import mutations, state
 from ako.worker.faults import Finding, Uncheckable
-from ako.worker.subject import Subject
+from ako.worker.loaded_task import Subject
 from ako.worker.tuning.table import TABLE
 
 PAST_INT32 = "more than 2^31 elements"
@@ -114,18 +114,20 @@ class Plan:
 
     def _twisted(self, case: Case, arguments: Arguments, thorough: bool, each: bool) -> Iterator[Probe]:
         fixed = self._kernel.fixed
-        data = twists.with_values(arguments, fixed)
-        for twist in list(twists.VALUES)[: None if thorough else 2] if data else ():
+        data = mutations.with_values(arguments, fixed)
+        for twist in list(mutations.VALUES)[: None if thorough else 2] if data else ():
             targets: list[str | None] = [*data[: 6 if each else 1]]
             if len(data) > 1 and (each or twist == "normal noise"):
                 targets.append(None)
             yield from (self._probe(case, twist, target) for target in targets)
         if thorough:
-            yield from (self._probe(case, twists.OTHER_SCALAR, name) for name in twists.with_scalars(arguments, fixed))
+            yield from (
+                self._probe(case, mutations.OTHER_SCALAR, name) for name in mutations.with_scalars(arguments, fixed)
+            )
 
     def _views(self, case: Case, arguments: Arguments, thorough: bool) -> Iterator[Probe]:
-        for twist in twists.VIEWS if thorough and self._kernel.views else ():
-            names = twists.with_views(arguments, self._kernel.fixed, twist)
+        for twist in mutations.VIEWS if thorough and self._kernel.views else ():
+            names = mutations.with_views(arguments, self._kernel.fixed, twist)
             yield from (self._probe(case, twist, name) for name in names[: 6 if self._full else 2])
 
     def _sizes(self, base: Sample, first: bool) -> Iterator[Probe]:
@@ -181,9 +183,10 @@ class Plan:
         except (Finding, Uncheckable):
             return []
         probes = [*self._twisted(case, arguments, True, False), self._probe(case, "new values at the same address")]
-        for twist in twists.VIEWS if self._kernel.views else ():
+        for twist in mutations.VIEWS if self._kernel.views else ():
             probes += [
-                self._probe(case, twist, name) for name in twists.with_views(arguments, self._kernel.fixed, twist)[:1]
+                self._probe(case, twist, name)
+                for name in mutations.with_views(arguments, self._kernel.fixed, twist)[:1]
             ]
         for key, size in ((key, case[key]) for key in self._kernel.vary if is_size(case.get(key))):
             top = 1 << max(size - 1, 0).bit_length()

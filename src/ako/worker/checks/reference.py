@@ -8,7 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from ako.worker.arguments import Arguments, address, belongs, is_dense
-from ako.worker.checks.standard import Results, Shake
+from ako.worker.checks.comparator import Results, Shake
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
-from ako.worker import launches
 from ako.worker.arguments import Arguments, address, is_dense, storage_bytes
-from ako.worker.checks import twists
-from ako.worker.checks.memory import NAN
-from ako.worker.checks.standard import Results, same_bits
+from ako.worker.checks import mutations
+from ako.worker.checks.comparator import Results, same_bits
 from ako.worker.checks.trial import Trial
 from ako.worker.faults import Finding, Wrong
+from ako.worker.guards.memory import NAN
+from ako.worker.languages.triton import launches
 from ako.worker.loading.sides import Side
 
 _DELAY_CYCLES = 8_000_000  # about 4 ms
@@ -27,7 +27,7 @@ def _changed(before: Results, now: Results) -> str | None:
 
 
 def _another(trial: Trial) -> Trial:
-    return Trial(trial.subject, replace(trial.probe, seed=trial.probe.seed + 2, twist=twists.RESCALED))
+    return Trial(trial.subject, replace(trial.probe, seed=trial.probe.seed + 2, twist=mutations.RESCALED))
 
 
 def _same_address(trial: Trial, side: Side) -> None:

@@ -8,20 +8,22 @@ from typing import Any
 
 import torch
 
-from ako.records.job import Probe
-from ako.worker import faults, launches
+from ako.common.records.job import Probe
+from ako.worker import faults
 from ako.worker.arguments import Arguments, bits, is_dense
-from ako.worker.checks import reference, threads, twists
-from ako.worker.checks.errors import Errors
-from ako.worker.checks.memory import HUGE, NAN, Memory, Trespass
-from ako.worker.checks.standard import Results, Shake, Standard
-from ako.worker.coverage import Coverage
+from ako.worker.checks import mutations, reference
+from ako.worker.checks.comparator import Results, Shake, Standard
+from ako.worker.checks.metrics import Errors
 from ako.worker.faults import Finding, NoRoom, Random, Uncheckable, Wrong
+from ako.worker.guards import threads
+from ako.worker.guards.coverage import Coverage
+from ako.worker.guards.memory import HUGE, NAN, Memory, Trespass
+from ako.worker.languages.triton import launches
+from ako.worker.loaded_task import Subject
 from ako.worker.loading.sides import Side
-from ako.worker.subject import Subject
 
 if launches.INTERPRETED:
-    from ako.worker.cpu import interpreter, narrow
+    from ako.worker.compat.triton import interpreter, low_precision
 
 Through = Callable[[Arguments, Callable[..., Any]], Any]
 _TOO_LARGE_TO_WIDEN = 1 << 29
@@ -45,8 +47,8 @@ class Trial:
         self.poison = HUGE if probe.origin == "generated" and probe.seed % 2 else NAN
         self._mutates = subject.kernel.mutates
         self._plain = subject.inputs(probe)
-        self.arguments = twists.apply(self._plain, probe, subject.kernel.fixed)
-        self._is_view = probe.twist in twists.VIEWS
+        self.arguments = mutations.apply(self._plain, probe, subject.kernel.fixed)
+        self._is_view = probe.twist in mutations.VIEWS
         self._second_opinion_taken = subject.reference is not None
         try:
             before = _random_state(subject)
@@ -175,7 +177,7 @@ class Trial:
     def _admit(self, want: Results) -> Standard:
         results, generated = self.baseline.results, self.probe.origin == "generated"
         quantised = any(tensor.is_floating_point() for tensor in self.arguments.tensors().values())
-        if want is results and self.probe.twist in twists.VALUES and any(map(_overflowed, results.values())):
+        if want is results and self.probe.twist in mutations.VALUES and any(map(_overflowed, results.values())):
             raise Wrong("value", "it gives an infinity, and there is no reference to tell whether that is right")
         standard = Standard(self.subject.kernel, results, want, generated, quantised, self._widened)
         standard.admit_baseline()
@@ -213,5 +215,5 @@ def _ignoring_unwritten(results: Results, baseline: Results, poison: int) -> Res
 def _require_interpretable(values: list[Any]) -> None:
     for dtype in {value.dtype for value in values if isinstance(value, torch.Tensor)}:
         other_float8 = dtype.is_floating_point and dtype.itemsize == 1
-        if not narrow.works(dtype) if dtype in narrow.DTYPES else other_float8:
+        if not low_precision.works(dtype) if dtype in low_precision.DTYPES else other_float8:
             raise Uncheckable(f"not checkable here, this Triton's interpreter gets {dtype} wrong")

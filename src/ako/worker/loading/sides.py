@@ -14,11 +14,11 @@ from typing import Any
 
 import torch
 
-from ako.errors import SetupError
-from ako.records.job import Job
+from ako.common.errors import SetupError
+from ako.common.records.job import Job
+from ako.worker.languages.cpp import builds
 from ako.worker.loading import ops
 from ako.worker.loading.overlay import Overlay
-from ako.worker.native import builds
 
 _MATMUL = torch.backends.cuda.matmul
 # Settings that a side may change for itself. They must not reach the reference or the other side.

@@ -9,9 +9,9 @@ import torch
 from torch.autograd.profiler import profile
 
 from ako.worker.checks.trial import Trial
+from ako.worker.devices import cuda, cuda_graphs
 from ako.worker.loading.sides import Side
-from ako.worker.timers import card, driver
-from ako.worker.timers.sets import Sets, traffic
+from ako.worker.timers.input_copies import Sets, traffic
 
 _now = time.perf_counter
 _SHORTEST_SECONDS = 1e-3
@@ -58,7 +58,7 @@ class CuptiTimer:
         self.kernels: dict[str, list[str]] = {}
         self.sets = Sets(trial, 1)
         slowest = max(min(wall_us(self.sets, side, 1)[1] for _ in range(2)) for side in sides)
-        wanted = 3 * card.cache_bytes() / max(sum(traffic(trial)), 1)
+        wanted = 3 * cuda.cache_bytes() / max(sum(traffic(trial)), 1)
         if (count := math.ceil(min(wanted, _MOST_SETS, _LONGEST_SECONDS * 1e6 / slowest))) > 1:
             self.sets = Sets(trial, count)
 
@@ -67,7 +67,7 @@ class CuptiTimer:
         given = sets.given(side)
         with subject.running(side):
             sets.restore()
-            card.evict()
+            cuda.evict()
             torch.cuda.synchronize()
             with profile(use_cpu=False, use_device="cuda", use_kineto=True) as recorded:
                 returned = [arguments.give(side.entry) for arguments in given]
@@ -75,7 +75,9 @@ class CuptiTimer:
         # The raw records: torch takes seconds to make its own events of a few thousand launches.
         events = [event for event in recorded.kineto_results.events() if event.device_type().name == "CUDA"]
         events.sort(key=lambda event: event.start_ns())
-        self.kernels[side.name] = [driver.short_name(event.name()) for event in events[: len(events) // len(given)]]
+        self.kernels[side.name] = [
+            cuda_graphs.short_name(event.name()) for event in events[: len(events) // len(given)]
+        ]
         if sets.verifies(side):
             sets.verify(sets.results(side, returned))
         return max(float(sum(event.duration_ns() for event in events)) / 1e3 / len(given), 1e-3)

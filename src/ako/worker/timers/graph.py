@@ -12,10 +12,10 @@ import torch
 
 from ako.worker import faults
 from ako.worker.checks.trial import Trial
+from ako.worker.devices import cuda, cuda_graphs
 from ako.worker.faults import Wrong
 from ako.worker.loading.sides import Side
-from ako.worker.timers import card, driver
-from ako.worker.timers.sets import Sets, traffic
+from ako.worker.timers.input_copies import Sets, traffic
 
 _SHORTEST_REPLAY_US = 400.0
 _LONGEST_REPLAY_US = 20_000.0
@@ -85,13 +85,13 @@ class GraphTimer:
             self._refuse(astray)
         pilots = [self.pilot(side) for side in sides]
         held = moved + sum(map(len, trial.arguments.storages().values()))
-        wanted = max(3 * card.cache_bytes() / moved, _SHORTEST_REPLAY_US / min(pilots))
+        wanted = max(3 * cuda.cache_bytes() / moved, _SHORTEST_REPLAY_US / min(pilots))
         count = min(wanted, _MOST_SETS, _LONGEST_REPLAY_US / max(pilots), torch.cuda.mem_get_info()[0] / 4 / held)
         if self._is_large:
             self._subject.release(everything=True)
         if count > 1 or not self._is_large:
             self.sets = Sets(trial, max(1, math.ceil(count)))
-        self._evicts = self.sets.count * moved < 3 * card.cache_bytes()
+        self._evicts = self.sets.count * moved < 3 * cuda.cache_bytes()
         for side in (side for side in sides if side.builds.has_cuda):
             try:  # what it sends to the default stream runs at once, and is missing from the graph
                 self.block(side, verified=True)
@@ -123,11 +123,11 @@ class GraphTimer:
             except NotCapturable as error:
                 refusal = error
             else:
-                names = driver.kernels(graph)
+                names = cuda_graphs.kernels(graph)
                 self.kernels[side.name] = names[: math.ceil(len(names) / len(given))]
-                self.overlapping |= side is self._subject.solution and driver.overlaps(graph)
+                self.overlapping |= side is self._subject.solution and cuda_graphs.overlaps(graph)
                 graph.replay()
-                return card.timed(graph.replay)() / len(given)
+                return cuda.timed(graph.replay)() / len(given)
         if "unjoined" in str(refusal).lower() and side is self._subject.solution:
             raise Wrong("streams", "it works on a second stream that nothing waits for")
         raise NotCapturable(f"the {side.name} cannot be captured in a CUDA graph ({refusal})")
@@ -143,7 +143,7 @@ class GraphTimer:
                 torch.cuda.empty_cache()
             graph, returned = _capture(lambda: [arguments.give(side.entry) for arguments in given], pool, separated)
             if separated:
-                driver.separate(graph)
+                cuda_graphs.separate(graph)
             results = [] if sets.racing else sets.results(side, returned)
             outputs = sets.outputs(results)
             graph.replay()
@@ -172,8 +172,8 @@ class GraphTimer:
 
     def _replay(self, graph: torch.cuda.CUDAGraph) -> Callable[[], float]:
         if self._evicts:
-            card.evict()
-        return card.timed(graph.replay)
+            cuda.evict()
+        return cuda.timed(graph.replay)
 
     def prepare_copy(self) -> None:
         """The driver's copy is a quarter slower at some sizes, so a kernel that flips each bit may stand in for it."""

@@ -6,20 +6,21 @@ from contextlib import contextmanager
 from dataclasses import replace
 from statistics import median
 
-from ako import stats
-from ako.errors import SetupError
-from ako.records.bench import Timing
-from ako.records.cases import Case, label
-from ako.records.job import TIMED, Probe
+from ako.common import stats
+from ako.common.errors import SetupError
+from ako.common.records.bench import Timing
+from ako.common.records.cases import Case, label
+from ako.common.records.job import TIMED, Probe
 from ako.worker import faults
-from ako.worker.checks.judge import own_probe
+from ako.worker.checks.checker import own_probe
 from ako.worker.checks.trial import Trial
+from ako.worker.devices import cuda
 from ako.worker.faults import Finding, Wrong
+from ako.worker.loaded_task import Subject, parameters
 from ako.worker.loading.sides import Side
-from ako.worker.subject import Subject, parameters
-from ako.worker.timers import card, eager, rounds
+from ako.worker.timers import eager, sampling
 from ako.worker.timers.graph import GraphTimer, NotCapturable
-from ako.worker.timers.sets import traffic
+from ako.worker.timers.input_copies import traffic
 
 Timer = GraphTimer | eager.CuptiTimer | eager.WallTimer
 BUDGET_SECONDS = {"quick": 1.5, "cases": 6.0, "full": 6.0}
@@ -106,17 +107,17 @@ def _flops(subject: Subject, case: Case) -> float | None:
 
 def measure(subject: Subject, case: Case, cases: int) -> Timing:
     trial, job = fresh_trial(subject, case), subject.job
-    with blamed(trial), rounds.undisturbed():
+    with blamed(trial), sampling.undisturbed():
         timer, copy_gbps, launch_us = timer_for(trial, list(subject.sides.values())), None, {}
         if subject.on_gpu:
-            card.warm_up()
+            cuda.warm_up()
         contenders = {name: functools.partial(block, timer, side) for name, side in subject.sides.items()}
-        blocks, estimates = rounds.paired(
+        blocks, estimates = sampling.paired(
             contenders, "solution", timer.method, job.seed, cases, BUDGET_SECONDS[job.depth]
         )
         times = {name: median(readings) for name, readings in blocks.items()}
         if subject.on_gpu:
-            copy_gbps, launch_us = card.copy_gbps(), _launch_costs(timer, times)
+            copy_gbps, launch_us = cuda.copy_gbps(), _launch_costs(timer, times)
             _require_possible(trial, times, copy_gbps)
         if isinstance(timer, GraphTimer) and timer.overlapping and stats.classify(estimates["baseline"]) == "faster":
             _warn_of_overlap(timer, times)
@@ -124,5 +125,5 @@ def measure(subject: Subject, case: Case, cases: int) -> Timing:
     moved, flops = sum(traffic(trial)), _flops(subject, case)
     largest = max(trial.arguments.tensors().values(), key=lambda tensor: tensor.numel(), default=None)
     roofed = flops and subject.on_gpu and job.depth != "quick"  # for the report, which is not made in a hurry
-    peak = card.matmul_tflops(largest.dtype) if roofed and largest is not None else None
+    peak = cuda.matmul_tflops(largest.dtype) if roofed and largest is not None else None
     return Timing(index, timer.method, blocks, estimates, moved, flops, copy_gbps, launch_us, timer.kernels, peak)

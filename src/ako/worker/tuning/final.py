@@ -7,18 +7,19 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from statistics import median
 
-from ako import stats
-from ako.records.cases import label
-from ako.records.job import Probe
-from ako.records.tuning import Choice, Config
-from ako.worker.checks import plan, twists
-from ako.worker.checks.judge import Judge, own_probe
+from ako.common import stats
+from ako.common.records.cases import label
+from ako.common.records.job import Probe
+from ako.common.records.tuning import Choice, Config
+from ako.worker.checks import mutations, plan
+from ako.worker.checks.checker import Judge, own_probe
+from ako.worker.devices import cuda
 from ako.worker.faults import Finding, Uncheckable, Wrong
-from ako.worker.timers import card, measure, rounds
-from ako.worker.tuning.compiling import Pool, Work
+from ako.worker.languages.triton.compile_pool import Pool, Work
+from ako.worker.timers import measure, sampling
 from ako.worker.tuning.journal import Journal, Result, identity
-from ako.worker.tuning.race import Race
-from ako.worker.tuning.rig import Rig
+from ako.worker.tuning.screening import Race
+from ako.worker.tuning.tunable import Rig
 
 _FINALISTS = 6
 _WITHIN = 1.15
@@ -65,11 +66,11 @@ class Final:
         subject, planned = self._subject, plan.Plan(self._subject, [])
         for case in self._group.cases:
             for probe in planned.at_true_size(case):
-                if probe.case == case and probe.twist not in twists.VIEWS:
+                if probe.case == case and probe.twist not in mutations.VIEWS:
                     yield probe
                     continue
                 with suppress(Finding, Uncheckable):
-                    arguments = twists.apply(subject.inputs(probe), probe, subject.kernel.fixed)
+                    arguments = mutations.apply(subject.inputs(probe), probe, subject.kernel.fixed)
                     with self._rig.using(self._group, config):
                         reads, error = self._rig.rehearse(arguments, needs := Work())
                     if reads.keys() & self._group.keys or error:
@@ -84,7 +85,7 @@ class Final:
         with subject.turn(alone=False):
             probes = list(self._hard_probes(config, work))
         assert subject.job.search
-        compiled = [p for p in probes if p.case in self._group.cases and p.twist not in twists.VIEWS]
+        compiled = [p for p in probes if p.case in self._group.cases and p.twist not in mutations.VIEWS]
         with closing(Pool(work, subject.channel, subject.job.search.timeout)) as pool:
             if not self._passes(config, [*self._own, *compiled]):
                 return False
@@ -112,13 +113,13 @@ class Final:
         """Each one's time, and the speedup of the first over the last."""
         subject = self._subject
         contenders = {str(index): functools.partial(self._block, config) for index, config in enumerate(configs)}
-        with subject.turn(alone=True), rounds.undisturbed():
+        with subject.turn(alone=True), sampling.undisturbed():
             if subject.on_gpu:
-                card.warm_up()
+                cuda.warm_up()
             if not self._timers:
                 self._block(configs[0])
             seconds = measure.BUDGET_SECONDS["quick"]
-            blocks, estimates = rounds.paired(
+            blocks, estimates = sampling.paired(
                 contenders, "0", self._timers[0].method, subject.job.seed, 1, seconds, looks
             )
         return [median(times) for times in blocks.values()], estimates.get(str(len(configs) - 1))
@@ -142,7 +143,7 @@ class Final:
         # Having been chosen, that timing flatters it. So its figure comes from another.
         compares = has_present and self._passes(None, self._own)
         same = compares and winner == self._group.present
-        times, estimate = self._paired([winner, None] if compares and not same else [winner], rounds.LOOKS[:2])
+        times, estimate = self._paired([winner, None] if compares and not same else [winner], sampling.LOOKS[:2])
         choice = replace(
             choice, method=self._timers[0].method, tuned_us=times[0], verdict="same" if same else "correct"
         )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ako.records.tuning import Config
+from ako.common.records.tuning import Config
 
 
 @dataclass(frozen=True)

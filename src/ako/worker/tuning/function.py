@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ako.errors import SetupError
+from ako.common.errors import SetupError
 from ako.worker.tuning import shape, table
 from ako.worker.tuning.findings import Calls, Findings, Kernel
 from ako.worker.tuning.source import WIDTH, Source, first_line

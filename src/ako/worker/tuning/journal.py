@@ -5,8 +5,8 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ako.records.codec import from_data, to_data
-from ako.records.tuning import Config
+from ako.common.records.codec import from_data, to_data
+from ako.common.records.tuning import Config
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ako.records.tuning import Config
+from ako.common.records.tuning import Config
 
 _MOST_CANDIDATES = 100_000
 _MOST_SCORED = 4000

@@ -6,8 +6,8 @@ The search then runs on the very code that is written back, and changes only the
 import ast
 import difflib
 
-from ako.errors import SetupError
-from ako.records.tuning import Config
+from ako.common.errors import SetupError
+from ako.common.records.tuning import Config
 from ako.worker.tuning import function, table
 from ako.worker.tuning.findings import Findings
 from ako.worker.tuning.function import OPTIONS, Function, launches_in, mentions

@@ -12,16 +12,16 @@ from pathlib import Path
 import torch
 import triton
 
-from ako.errors import SetupError
-from ako.records.cases import describe
-from ako.records.tuning import Choice, Config, Dropped, Raced, Search, Tuning, constraint, holds
-from ako.worker.checks.judge import Judge, own_probe
-from ako.worker.subject import Subject
+from ako.common.errors import SetupError
+from ako.common.records.cases import describe
+from ako.common.records.tuning import Choice, Config, Dropped, Raced, Search, Tuning, constraint, holds
+from ako.worker.checks.checker import Judge, own_probe
+from ako.worker.loaded_task import Subject
 from ako.worker.tuning import optimiser, rewrite, survey, table
 from ako.worker.tuning.final import Final
 from ako.worker.tuning.journal import Journal, identity
-from ako.worker.tuning.race import Race
-from ako.worker.tuning.rig import Group, Rig
+from ako.worker.tuning.screening import Race
+from ako.worker.tuning.tunable import Group, Rig
 
 Tree = dict[str, bytes]
 _SMALLEST_SHARED = 101_376  # of any card since Ampere

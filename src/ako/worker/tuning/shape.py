@@ -5,7 +5,7 @@ import itertools
 import re
 from typing import Any
 
-from ako.records.cases import is_size
+from ako.common.records.cases import is_size
 from ako.worker.tuning.findings import Calls, Tensor
 
 _ANY_DEVICE = 'torch.device("cuda" if torch.cuda.is_available() else "cpu")'

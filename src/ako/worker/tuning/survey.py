@@ -13,13 +13,13 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources, PTXASError
 from triton.runtime.jit import JITFunction
 
-from ako.records.cases import is_size
-from ako.records.job import Probe
-from ako.worker import launches
-from ako.worker.checks.judge import own_probe
+from ako.common.records.cases import is_size
+from ako.common.records.job import Probe
+from ako.worker.checks.checker import own_probe
 from ako.worker.faults import Finding, Uncheckable, Wrong
+from ako.worker.languages.triton import launches
+from ako.worker.loaded_task import Subject
 from ako.worker.loading.sides import Side
-from ako.worker.subject import Subject
 from ako.worker.tuning.findings import Findings, Kernel, Tensor
 
 

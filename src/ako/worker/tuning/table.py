@@ -4,7 +4,7 @@ import ast
 import json
 from typing import Any
 
-from ako.records.tuning import Config
+from ako.common.records.tuning import Config
 from ako.worker.tuning.source import WIDTH, Source
 
 TABLE, LOOKUP, LOCAL = "_TUNED", "_tuned", "tuned"

@@ -1,0 +1,1 @@
+"""The command line: arguments in `commands`, and everything that prints in `output`."""

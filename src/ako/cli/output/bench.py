@@ -1,0 +1,143 @@
+"""A verdict, for a person to read."""
+
+from rich.console import Console
+
+from ako.cli.output.tables import STYLES, indented, table
+from ako.common.records.bench import Bench, CaseResult, Evaluation, Failure, Remark
+from ako.common.records.cases import label
+from ako.reporting import formatting
+
+_REMARKS_SHOWN = 3
+_PARTICULARS = " (rtol"
+
+
+def _kernels(console: Console, cases: list[CaseResult]) -> None:
+    groups: dict[str, list[str]] = {}
+    for case in (case for case in cases if any(case.kernels.values())):
+        before, after = (formatting.kernels(case.kernels.get(side, [])) for side in ("baseline", "solution"))
+        groups.setdefault(before if before == after else f"{before} -> {after}", []).append(label(case.case))
+    for text, labels in groups.items():
+        console.print(f"Kernels{'' if len(labels) == len(cases) else ' of ' + ', '.join(labels)}: {text}", style="dim")
+
+
+def _peers(console: Console, cases: list[CaseResult]) -> None:
+    rows, reasons = [], []
+    for case, found in ((case, case.comparison) for case in cases if case.comparison):
+        ranked = sorted(
+            (peer for peer in found.peers if peer.status != "missing"), key=lambda peer: peer.speedup or 1e9
+        )
+        lines = [
+            [
+                peer.name,
+                formatting.duration(peer.us),
+                formatting.ratio(peer.speedup),
+                formatting.interval(peer.interval),
+                peer.status,
+            ]
+            for peer in ranked
+        ]
+        if found.copy_us and found.solution_us:
+            lines.append(
+                [
+                    "a copy",
+                    formatting.duration(found.copy_us),
+                    formatting.ratio(found.copy_us / found.solution_us),
+                    "",
+                    "",
+                ]
+            )
+        rows += [["" if index else label(case.case), *line] for index, line in enumerate(lines)]
+        reasons += [
+            f"{peer.name} is not installed: {peer.reason}"
+            if peer.status == "missing"
+            else f"{peer.name}, {peer.status}: {peer.reason}"
+            for peer in found.peers
+            if peer.reason
+        ]
+        reasons += [
+            f"{p.name} cannot be captured, so CUPTI timed it." for p in ranked if p.method not in (None, case.method)
+        ]
+    if rows:
+        console.print()
+        header = ("case", "peer", "time", "solution's speedup", "95% interval", "check")
+        table(console, header, rows, header[2:5])
+    for reason in dict.fromkeys(reasons):
+        console.print(reason, style="dim")
+
+
+def _failure(console: Console, failure: Failure) -> None:
+    lines = [f"check:  {failure.check}: {failure.message}"]
+    lines += [f"input:  {failure.probe.name}; seed {failure.probe.seed}"] if failure.probe else []
+    lines += [f"{title}:  {text}" for title, text in (("worst", failure.worst), ("where", failure.where)) if text]
+    indented(console, "\n".join(lines))
+    indented(console, failure.detail, "dim")
+
+
+def _remarks(console: Console, title: str, remarks: list[Remark]) -> None:
+    if remarks:
+        console.print(title, style="dim")
+    for remark in remarks[:_REMARKS_SHOWN]:
+        indented(console, f"{remark.input}: {remark.reason.partition(_PARTICULARS)[0]}", "dim")
+    if len(remarks) > _REMARKS_SHOWN:
+        indented(console, f"and {len(remarks) - _REMARKS_SHOWN} more, which --json lists", "dim")
+
+
+def _summary(bench: Bench) -> str:
+    if bench.verdict in ("wrong", "unchecked"):
+        return f"Verdict: {bench.verdict}."
+    mean = f" Geometric mean {formatting.mean(bench)}." if bench.speedup else ""
+    return f"Correct on {formatting.checked(bench)}.{mean} Verdict: {bench.verdict}."
+
+
+def _iteration(bench: Bench) -> str:
+    rival = f"iteration {bench.best}" if bench.best and not bench.gain else "the best before it"
+    against = f" ({formatting.ratio(bench.speedup_over_best)} against {rival})" if bench.speedup_over_best else ""
+    outcome = "" if bench.gain is None else f": {'a gain' if bench.gain else 'no gain'}{against}"
+    return f"Logged as iteration {bench.iteration}{outcome}." + (
+        f" Committed as {bench.commit[:10]}." if bench.commit else ""
+    )
+
+
+def show(console: Console, bench: Bench) -> None:
+    if any(case.correct is not None for case in bench.cases):
+        cells = [formatting.case_cells(case) for case in bench.cases]
+        header, rows = list(cells[0]), [list(row.values()) for row in cells]
+        table(console, header, rows, header[1:-2], spare=("launch", "GB/s", "TFLOP/s", "of peak"))
+    _kernels(console, bench.cases)
+    _peers(console, bench.cases)
+    notes = list(bench.notes)
+    if any(case.checked_as for case in bench.cases):
+        notes.append("There is no GPU, so Triton's interpreter checked the cases at smaller `vary` sizes.")
+    if any(case.method == "wall" for case in bench.cases):
+        notes.append("There is no GPU: these are CPU times, by the wall clock.")
+    if not bench.edited and not bench.error:
+        notes.append("The solution's code is the baseline's.")
+    for note in notes:
+        console.print(note, style="dim")
+    _remarks(console, "Findings about the baseline (these inputs do not count):", bench.findings)
+    missed = [Remark(label(case.case), case.skipped) for case in bench.cases if case.skipped and not bench.error]
+    _remarks(console, "Skipped:", missed + bench.skipped)
+    unreached = [f"No case ran these changes: {', '.join(bench.unreached)}. Add a case that reaches them."]
+    for warning in [*bench.warnings, *(unreached if bench.unreached and not bench.error else [])]:
+        console.print(f"Warning: {warning}", style="yellow")
+    if bench.failure:
+        _failure(console, bench.failure)
+    console.print(_summary(bench), style=STYLES.get(bench.verdict, ""))
+    if bench.prediction:
+        console.print(f"Predicted for the model: {formatting.prediction(bench.prediction)}.")
+    if bench.iteration:
+        console.print(_iteration(bench))
+
+
+def evaluation(console: Console, result: Evaluation, verbose: bool) -> None:
+    """The five lines that scripts read, and then what a person needs."""
+    console.print(f"COMPILED: {result.compiled}\nCORRECT: {result.correct}")
+    for title, value in (("RUNTIME", result.runtime_ms), ("REF_RUNTIME", result.ref_runtime_ms)):
+        console.print(f"{title}: {value:.4f}" if value else f"{title}: -1")
+    console.print(f"SPEEDUP: {result.speedup:.4f}x" if result.speedup else "SPEEDUP: -1")
+    if result.bench and (verbose or result.bench.failure):
+        console.print()
+        show(console, result.bench)
+    elif result.bench:
+        for warning in result.bench.warnings:
+            console.print(f"Warning: {warning}", style="yellow")

@@ -1,0 +1,62 @@
+"""A ranking of kernels, for a person to read."""
+
+import re
+from pathlib import Path
+
+from rich.console import Console
+
+from ako.cli.output.tables import table
+from ako.common import files
+from ako.common.records.scan import Hot, Scan, plain_name
+from ako.reporting import formatting
+
+_SHOWN = 15
+_HEADER = ("kernel", "calls", "total", "mean", "share", "if 2x faster")
+# What tells one of PyTorch's generic kernels from another stands among its template arguments.
+_OPERATION = re.compile(r"\w+(?=_kernel_cuda|_kernel_impl|_cuda_out|_kernel\()|(?<=Functor_)\w+|\w+(?=Functor<|Ops<)")
+_LAUNCHERS = ("Kernel", "Kernel2", "device_kernel")  # CUTLASS's, for the kernel that is their first argument
+_GENERIC = ("Binary", "AUnary", "BUnary")
+
+
+def _title(name: str, width: int) -> str:
+    title = name if name.startswith("aten::") else plain_name(name) or name
+    if title in _LAUNCHERS and "<" in name:
+        title = plain_name(re.sub(r"^(\w+::)*enable_\w+<", "", name.partition(f"{title}<")[2])).strip(" >") or title
+    if operations := [word for word in _OPERATION.findall(name.partition("<")[2]) if word not in _GENERIC]:
+        title = f"{operations[-1]} ({title.removesuffix('_kernel').removeprefix('vectorized_')})"
+    return title if len(title) <= width else f"{title[: width - 1]}…"
+
+
+def _row(kernel: Hot, width: int) -> list[str]:
+    times = map(formatting.duration, (kernel.total_us, kernel.total_us / kernel.calls))
+    gain = f"{kernel.speedup_if_twice_as_fast:.3f}x"
+    return [_title(kernel.name, width), f"{kernel.calls:,}", *times, f"{kernel.share:.1%}", gain]
+
+
+def show(console: Console, scan: Scan) -> None:
+    shown = [kernel for rank, kernel in enumerate(scan.kernels) if rank < _SHOWN or kernel.launched_by][: 2 * _SHOWN]
+    width = max(20, min(60, console.width - 50))
+    table(console, _HEADER, [_row(kernel, width) for kernel in shown], _HEADER[1:], spare=("mean",))
+    if hidden := len(scan.kernels) - len(shown):
+        share = max(0.0, 1 - sum(kernel.share for kernel in shown))
+        console.print(f"and {hidden:,} more with {share:.1%}, which --json lists", style="dim")
+    launches = [
+        (kernel.name, f"{files.shown(Path(site.file))}:{site.line}", site.function + " (by name)" * (not site.seen))
+        for kernel in shown
+        if (site := kernel.launched_by)
+    ]
+    if launches:
+        console.print()
+        table(console, ("Triton kernel", "launched in", "by"), launches)
+    console.print()
+    if any(kernel.name.startswith("triton_") and not kernel.launched_by for kernel in shown):
+        console.print("torch.compile wrote the kernels named triton_…, so they have no file of yours.", style="dim")
+    if scan.device == "cpu":
+        console.print("There is no GPU: these are CPU times of main threads, with Triton interpreted.", style="yellow")
+    for note in scan.notes:
+        console.print(note, style="dim")
+    processes = f" in {scan.processes} processes" if (scan.processes or 0) > 1 else ""
+    console.print(
+        f"{formatting.count(len(scan.kernels), 'kernel')} took {formatting.duration(scan.total_us)}{processes}. "
+        "The gains are of that time; a model that waits for the CPU gains less."
+    )

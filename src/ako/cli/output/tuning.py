@@ -1,0 +1,59 @@
+"""A search, for a person to read."""
+
+from rich.console import Console
+
+from ako.cli.output.tables import indented, table
+from ako.common.records.cases import describe, label
+from ako.common.records.tuning import Choice, Tuning
+from ako.reporting import formatting
+
+_HEADER = ("case", "tried", "dropped", "before", "tuned", "speedup", "95% interval", "verdict")
+_KINDS = {
+    "too big": "too big for the card",
+    "no compile": "did not compile",
+    "wrong": "wrong",
+    "crash": "crashed or hung",
+}
+
+
+def _cases(choice: Choice) -> str:
+    return ", ".join(map(label, choice.cases))
+
+
+def _row(choice: Choice) -> list[str]:
+    return [
+        _cases(choice),
+        f"{choice.tried:,} of {choice.candidates:,}",
+        str(len(choice.dropped) or "-"),
+        formatting.duration(choice.before_us),
+        formatting.duration(choice.tuned_us),
+        formatting.ratio(choice.speedup),
+        formatting.interval(choice.interval),
+        choice.verdict,
+    ]
+
+
+def show(console: Console, tuning: Tuning) -> None:
+    table(console, _HEADER, list(map(_row, tuning.choices)), _HEADER[1:-1], spare=("dropped", "before"))
+    for choice in (choice for choice in tuning.choices if choice.tuned_us):
+        console.print(f"{_cases(choice)}: {describe(choice.config) if choice.config else 'its settings stay'}")
+    if tuning.default:
+        console.print(f"Other shapes and cards: {describe(tuning.default)}")
+    for kind, title in _KINDS.items():
+        if dropped := [found for choice in tuning.choices for found in choice.dropped if found.kind == kind]:
+            console.print(f"{len(dropped):,} {title}{', such as' * (len(dropped) > 1)}:", style="dim")
+            indented(console, f"{describe(dropped[0].config)}: {dropped[0].reason}", "dim")
+    resumed = sum(choice.resumed for choice in tuning.choices)
+    notes = (
+        [f"{formatting.count(resumed, 'result')} came from an earlier search; --fresh forgets them."] if resumed else []
+    )
+    notes += [] if all(choice.complete for choice in tuning.choices) else ["The budget ended before all were tried."]
+    for note in notes + tuning.notes:
+        console.print(note, style="dim")
+    for warning in tuning.warnings:
+        console.print(f"Warning: {warning}", style="yellow")
+    if tuning.files:
+        written = ", ".join(f"solution/{name}" for name in tuning.files)
+        console.print(f"Wrote the settings for {tuning.architecture} into {written}. To take them back: {tuning.undo}")
+    else:
+        console.print("The solution is unchanged.")

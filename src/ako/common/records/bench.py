@@ -1,0 +1,167 @@
+"""The result of judging a solution."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ako.common.records.cases import Case
+from ako.common.records.common import Evidence, Problem
+from ako.common.records.job import Depth, Probe
+from ako.common.stats import Estimate, geometric_mean
+
+
+@dataclass(frozen=True)
+class Failure:
+    check: str
+    message: str
+    probe: Probe | None = None
+    worst: str = ""
+    where: str = ""
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What came of one probe. A `finding` is an input that the baseline does not get right."""
+
+    probe: Probe
+    status: Literal["passed", "failed", "finding", "declined", "skipped"]
+    reason: str = ""
+    failure: Failure | None = None
+    shrunk: Case | None = None
+    kernels: dict[str, list[str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One case's times, each side's in microseconds for each block."""
+
+    index: int
+    method: Literal["graph", "cupti", "wall"]
+    blocks: dict[str, list[float]]
+    estimates: dict[str, Estimate]  # the solution against each other side
+    bytes: int
+    flops: float | None = None
+    copy_gbps: float | None = None
+    launch_us: dict[str, float] = field(default_factory=dict)
+    kernels: dict[str, list[str]] = field(default_factory=dict)
+    peak_tflops: float | None = None
+
+
+@dataclass(frozen=True)
+class PeerResult:
+    """A peer on one case. `speedup` is the solution's over it."""
+
+    name: str
+    status: Literal["correct", "wrong", "failed", "missing", "skipped"]
+    reason: str = ""
+    method: str | None = None
+    us: float | None = None
+    speedup: float | None = None
+    interval: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One case's peers, with the solution's time and a copy's from the same rounds."""
+
+    peers: list[PeerResult]
+    solution_us: float | None = None
+    copy_us: float | None = None
+    bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    case: Case
+    correct: bool | None = None  # None: not checked, and `skipped` says why
+    skipped: str | None = None
+    checked_as: Case | None = None
+    verdict: str | None = None
+    method: str | None = None
+    blocks: int | None = None
+    baseline_us: float | None = None
+    solution_us: float | None = None
+    speedup: float | None = None
+    interval: tuple[float, float] | None = None
+    gbps: float | None = None
+    of_peak: float | None = None
+    tflops: float | None = None
+    launch_us: dict[str, float] = field(default_factory=dict)
+    kernels: dict[str, list[str]] = field(default_factory=dict)
+    comparison: Comparison | None = None
+    calls: int | None = None  # in one run of the model
+    bytes: int | None = None
+    peak_tflops: float | None = None
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What the cases' times promise for one run of the model."""
+
+    calls: int
+    saved_us: float
+    model_us: float | None = None
+    speedup: float | None = None
+    interval: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Remark:
+    """An input that did not count, and why."""
+
+    input: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Bench:
+    verdict: str
+    cases: list[CaseResult]
+    depth: Depth
+    evidence: Evidence
+    device: str = "cpu"
+    edited: bool = True
+    grid_passed: int = 0
+    generated_passed: int = 0
+    shapes: list[Case] | None = None  # under --full: the grid points and generated sizes that passed
+    failure: Failure | None = None
+    findings: list[Remark] = field(default_factory=list)
+    skipped: list[Remark] = field(default_factory=list)
+    unreached: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    against_best: str | None = None
+    speedup_over_best: float | None = None
+    geometric_mean: float | None = None
+    prediction: Prediction | None = None
+    seconds: float = 0.0
+    run: int = 0
+    replay: str | None = None
+    iteration: int | None = None
+    hypothesis: str | None = None
+    gain: bool | None = None
+    best: int | None = None
+    stalls: int = 0
+    commit: str | None = None
+    next: str = ""
+    error: Problem | None = None
+
+    @property
+    def speedup(self) -> float | None:
+        """The geometric mean over the timed cases, each weighted by the model's calls where they are known."""
+        timed = [(case.speedup, case.calls or 0) for case in self.cases if case.speedup]
+        return geometric_mean([s for s, _ in timed], [calls for _, calls in timed]) if timed else None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A verdict in the terms of AKO4ALL's bench.py."""
+
+    compiled: bool
+    correct: bool
+    runtime_ms: float | None = None
+    ref_runtime_ms: float | None = None
+    speedup: float | None = None
+    verdict: str | None = None
+    bench: Bench | None = None
+    error: Problem | None = None

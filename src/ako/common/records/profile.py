@@ -1,0 +1,43 @@
+"""What a profile holds."""
+
+from dataclasses import dataclass, field
+
+from ako.common.records.cases import Case
+from ako.common.records.common import Evidence
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One kernel launch. A field is None where the profile does not have it."""
+
+    kernel: str
+    duration_us: float | None = None
+    memory_pct: float | None = None
+    dram_pct: float | None = None
+    compute_pct: float | None = None
+    tensor_pct: float | None = None
+    occupancy_pct: float | None = None
+    occupancy_limit_pct: float | None = None
+    blocks: float | None = None
+    threads: float | None = None
+    multiprocessors: float | None = None
+    registers: float | None = None
+    spills: float | None = None  # executed local-memory loads and stores
+    spill_bytes: float | None = None  # stack bytes for each thread
+    shared_bytes: float | None = None
+    instructions: float | None = None
+    bytes_per_sector: float | None = None
+    stalls: dict[str, float] = field(default_factory=dict)  # share of stalled cycles, largest first
+    bottleneck: str = ""
+    because: str = ""
+    advice: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Profile:
+    method: str  # ncu or compile
+    sides: dict[str, list[Launch]]
+    case: Case | None = None
+    reports: dict[str, str] = field(default_factory=dict)
+    evidence: Evidence | None = None
+    next: str = ""

@@ -1,0 +1,166 @@
+"""Which code a solution changed, and whether a run reached it. Comments and layout are not code."""
+
+import ast
+import difflib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from ako.common.files import Tree
+from ako.common.source import csource
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
+_COMPILERS = {"compile", "script", "trace"}
+
+
+@dataclass
+class Trace:
+    """What a run of the solution touched, by file of the solution."""
+
+    imported: set[str] = field(default_factory=set)  # or compiled
+    lines: set[tuple[str, int]] = field(default_factory=set)
+    kernels: set[tuple[str, str]] = field(default_factory=set)
+    launched: set[str] | None = None  # every kernel that the GPU ran, where that is known
+
+
+@dataclass(frozen=True)
+class Reach:
+    edited: bool
+    any_ran: bool
+    unreached: list[str]
+    reached: list[str]
+    any_function_ran: bool  # edited or not
+
+
+@dataclass(eq=False)
+class _Statement:
+    """A statement without the blocks nested in it. A function's first one is its signature."""
+
+    file: str
+    scope: str  # the enclosing function; empty for code that runs on import
+    text: str
+    lines: range
+    uses: set[str]
+    binds: set[str]
+    signature: bool = False
+    compiles: bool = False
+
+
+def _names(nodes: Iterable[ast.AST]) -> tuple[set[str], set[str]]:
+    uses, binds = set[str](), set[str]()
+    for node in (inner for outer in nodes for inner in ast.walk(outer)):
+        if isinstance(node, ast.Name):
+            (binds if isinstance(node.ctx, ast.Store) else uses).add(node.id)
+        elif isinstance(node, ast.Attribute):
+            uses.add(node.attr)
+        elif isinstance(node, ast.alias):
+            binds.add(node.asname or node.name.partition(".")[0])
+            uses |= {node.name} if node.asname else set()
+    return uses, binds
+
+
+def _statements(file: str, nodes: Iterable[ast.AST], scope: str = "", prefix: str = "") -> Iterator[_Statement]:
+    for node in nodes:
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            continue
+        blocks = [getattr(node, name) for name in _BLOCKS if isinstance(getattr(node, name, None), list)]
+        nested = [child for block in blocks for child in block]
+        own = [child for child in ast.iter_child_nodes(node) if child not in nested]
+        name = prefix + node.name if isinstance(node, (*_FUNCTIONS, ast.ClassDef)) else ""
+        inner = name if isinstance(node, _FUNCTIONS) else scope
+        located = [part for part in (own if nested else [node]) if hasattr(part, "lineno")] or [node]
+        first = getattr(node, "lineno", None) or getattr(located[0], "lineno", 0)
+        last = max(getattr(part, "end_lineno", first) for part in located) if own else first
+        uses, binds = _names(own)
+        text = f"{type(node).__name__} {name} {getattr(node, 'module', '')} {[ast.dump(part) for part in own]}"
+        signature = isinstance(node, _FUNCTIONS)
+        yield _Statement(file, inner, text, range(first, last + 1), uses, binds, signature, bool(uses & _COMPILERS))
+        for index, block in enumerate(blocks):
+            for statement in _statements(file, block, inner, f"{name}." if name else prefix):
+                if not name and statement.scope == inner:
+                    statement.text = f"{index}>{statement.text}"  # moving into another block is a change
+                yield statement
+
+
+def _parse(file: str, source: bytes | None) -> list[_Statement]:
+    try:
+        return list(_statements(file, ast.parse(source or b"").body))
+    except (SyntaxError, ValueError):
+        return []
+
+
+def _changed(old: list[_Statement], new: list[_Statement]) -> Iterator[_Statement]:
+    """New and altered statements, and for a deleted one its neighbour."""
+    for scope in dict.fromkeys(statement.scope for statement in new):
+        before, after = ([s for s in side if s.scope == scope] for side in (old, new))
+        matcher = difflib.SequenceMatcher(None, [s.text for s in before], [s.text for s in after], autojunk=False)
+        for operation, _, _, start, end in matcher.get_opcodes():
+            if operation in ("replace", "insert"):
+                yield from after[start:end]
+            elif operation == "delete" and scope:
+                yield after[max(start - 1, 0)]
+
+
+def _ran(statements: list[_Statement], trace: Trace, called: set[str]) -> set[_Statement]:
+    """The statements that had an effect on the run.
+
+    A compiled function never runs as Python, so all of it counts, with all that it calls. A name that is bound on
+    import counts when code that ran uses it.
+    """
+    ran = {s for s in statements if not s.signature and any((s.file, line) in trace.lines for line in s.lines)}
+    ran = {s for s in ran if s.scope}
+    whole = {name for _, name in trace.kernels}
+    while True:
+        before = len(ran), len(whole)
+        ran |= {s for s in statements if s.scope.rpartition(".")[2] in whole and s.file in trace.imported}
+        entered = {(s.file, s.scope) for s in ran}
+        ran |= {s for s in statements if s.signature and (s.file, s.scope) in entered}
+        used = {*called, *(name for s in ran for name in s.uses)}
+        ran |= {s for s in statements if not s.scope and s.binds & used and s.file in trace.imported}
+        whole |= {name for s in ran if s.compiles or s.scope.rpartition(".")[2] in whole for name in s.uses}
+        whole |= {s.scope for s in statements if s.signature and s.compiles and s.scope in used}
+        whole.discard("")
+        if before == (len(ran), len(whole)):
+            return ran
+
+
+def _native(baseline: Tree, solution: Tree, trace: Trace) -> dict[str, bool]:
+    """A change to C++ counts if its file was compiled and, within a kernel, if that was launched."""
+    return {
+        f"{name}:{kernel}".removesuffix(":"): name in trace.imported
+        and (not kernel or trace.launched is None or kernel in trace.launched)
+        for name, data in solution.items()
+        if name.endswith(csource.SUFFIXES) and baseline.get(name) != data
+        for kernel in sorted(csource.changed_kernels(csource.text(baseline.get(name)), csource.text(data)))
+    }
+
+
+def reach(baseline: Tree, solution: Tree, trace: Trace, entry: str, caller: bytes | None = None) -> Reach:
+    """`caller` is the file that holds the entry, if that is none of the solution's."""
+    parsed = {name: _parse(name, source) for name, source in solution.items() if name.endswith(".py")}
+    statements = [statement for file in parsed.values() for statement in file]
+    changed = [
+        statement
+        for name, new in parsed.items()
+        if baseline.get(name) != solution[name]
+        for statement in _changed(_parse(name, baseline.get(name)), new)
+    ]
+    ran = _ran(statements, trace, {entry}.union(*(s.uses for s in _parse("", caller))))
+    mentioned = {name for statement in statements for name in statement.uses}
+    # Import-time code that nothing here refers to may still matter elsewhere, so it counts neither way.
+    judged = [s for s in changed if s.scope or s.binds & mentioned or s.file not in trace.imported or s in ran]
+    groups: dict[str, bool] = {}
+    for s in judged:
+        name = f"{s.file}:{s.scope or ', '.join(sorted(s.binds)) or '<module>'}"
+        groups[name] = groups.get(name, False) or s in ran
+    native = _native(baseline, solution, trace)
+    groups |= native
+    known = (".py", *csource.SUFFIXES)
+    other_files = any(baseline.get(name) != data for name, data in solution.items() if not name.endswith(known))
+    return Reach(
+        edited=bool(changed or native) or other_files,
+        any_ran=other_files or not groups or any(groups.values()),
+        unreached=[name for name, reached in groups.items() if not reached],
+        reached=[name for name, reached in groups.items() if reached],
+        any_function_ran=any(s.scope for s in ran) or any(n.endswith(csource.SUFFIXES) for n in trace.imported),
+    )

@@ -1,0 +1,95 @@
+"""A first guess at a kernel's arguments, read from its source without running it."""
+
+import ast
+import difflib
+import re
+from dataclasses import dataclass
+
+from ako.common.errors import SetupError
+
+_TENSOR = "torch.randn(rows, hidden, device=device, dtype=dtype)"
+_VECTOR = "torch.randn(hidden, device=device, dtype=dtype)"
+_BY_TYPE = {"Tensor": _TENSOR, "dtype": "dtype", "bool": "False", "int": "1", "float": "1.0", "str": '""'}
+_BY_NAME = {"eps": "1e-6", "epsilon": "1e-6"} | dict.fromkeys(("weight", "w", "bias", "gamma", "beta"), _VECTOR)
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    annotation: str
+    value: str
+    optional: bool
+
+
+@dataclass(frozen=True)
+class Signature:
+    arguments: list[Argument]
+    by_position: bool
+
+
+def _guess(name: str, annotation: str) -> str:
+    if name.lower() in _BY_NAME:
+        return _BY_NAME[name.lower()]
+    return next((value for kind, value in _BY_TYPE.items() if kind in annotation), _TENSOR)
+
+
+def is_triton_kernel(function: ast.FunctionDef) -> bool:
+    return any(ast.unparse(node).partition("(")[0] in ("triton.jit", "jit") for node in function.decorator_list)
+
+
+def on_import(node: ast.AST) -> list[ast.AST]:
+    """The nodes of a module that are outside its functions and classes."""
+    found: list[ast.AST] = []
+    for child in ast.iter_child_nodes(node):
+        found += [child] if isinstance(child, ast.FunctionDef | ast.ClassDef) else [child, *on_import(child)]
+    return found
+
+
+def parse(source: bytes, file: str) -> ast.Module:
+    try:
+        return ast.parse(source)
+    except (SyntaxError, ValueError) as error:
+        raise SetupError(f"{file} is not valid Python: {error}.", "Name the Python file of the kernel.") from error
+
+
+def definitions(scope: ast.AST) -> list[tuple[str, ast.FunctionDef]]:
+    """The functions of a module, and its classes' methods as CLASS.METHOD."""
+    found = []
+    for node in on_import(scope):
+        if isinstance(node, ast.FunctionDef):
+            found.append((node.name, node))
+        elif isinstance(node, ast.ClassDef):
+            found += [(f"{node.name}.{name}", method) for name, method in definitions(node)]
+    return found
+
+
+def launches(function: ast.FunctionDef, kernel: str) -> list[int]:
+    """The lines on which a function has `kernel[grid]`."""
+    subscripts = (node for node in ast.walk(function) if isinstance(node, ast.Subscript))
+    return [node.lineno for node in subscripts if re.search(rf"\b{re.escape(kernel)}\)?$", ast.unparse(node.value))]
+
+
+def read(source: bytes, file: str, name: str) -> Signature:
+    module = parse(source, file)
+    nodes, functions = on_import(module), dict(definitions(module))
+    callers = [key for key, function in functions.items() if not is_triton_kernel(function)]
+    if name not in functions:
+        if any(isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id == name for node in nodes):
+            return Signature([Argument("x", "", _TENSOR, optional=False)], by_position=True)
+        choices = difflib.get_close_matches(name, callers) or callers
+        raise SetupError(f"{file} has no function `{name}`.", f"It has: {', '.join(choices) or 'no functions'}.")
+    if name not in callers:
+        launchers = [key for key in callers if launches(functions[key], name)]
+        raise SetupError(
+            f"`{name}` is a Triton kernel, which cannot be called without a grid.",
+            f"Name the Python function that launches it: {', '.join(launchers) or 'this file has none'}.",
+        )
+    spec = functions[name].args
+    positional = [*spec.posonlyargs, *spec.args]
+    defaults = [*[None] * (len(positional) - len(spec.defaults)), *spec.defaults, *spec.kw_defaults]
+    arguments = []
+    for parameter, default in zip([*positional, *spec.kwonlyargs], defaults, strict=True):
+        annotation = ast.unparse(parameter.annotation) if parameter.annotation else ""
+        value = ast.unparse(default) if default else _guess(parameter.arg, annotation)
+        arguments.append(Argument(parameter.arg, annotation, value, optional=default is not None))
+    return Signature(arguments, by_position=bool(spec.posonlyargs))

@@ -1,0 +1,27 @@
+"""Where a task is measured: in this process, on one of this machine's GPUs, or on a Ray cluster."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ako.common.errors import SetupError
+from ako.common.records.common import Progress
+from ako.executors.base import HERE, Site
+from ako.system import machine
+
+__all__ = ["HERE", "Site", "opened"]
+
+
+@contextmanager
+def opened(gpus: str | None, ray: str | None, progress: Progress) -> Iterator[Site]:
+    if gpus is not None and ray not in (None, "local"):
+        raise SetupError("A Ray cluster chooses the GPUs itself.", "Leave out --gpus, or give --ray local.")
+    cards = machine.cards(gpus, machine.uuids()) if gpus is not None else []
+    if ray is not None:
+        from ako.executors.ray import joined
+
+        with joined(ray, cards, progress) as site:
+            yield site
+    else:
+        from ako.executors.local_gpus import Cards
+
+        yield Cards(cards) if cards else Site()

@@ -1,0 +1,27 @@
+"""What a stage needs to know of the place where it measures."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from ako.common.records.batch import Place
+from ako.common.records.common import Progress
+from ako.task import Task
+
+T = TypeVar("T")
+
+
+class Site:
+    """This process. One piece of work is never split, so both sides of a task always meet the same GPU."""
+
+    width = 1  # how many tasks it takes at once
+
+    def __init__(self) -> None:
+        self.places: dict[Path, Place] = {}  # where each task ran, if not here
+
+    def run(self, work: Callable[..., T], task: Task, progress: Progress) -> T:
+        """`work` takes `task` and `progress` by name. It must be picklable, and may be run more than once."""
+        return work(task=task, progress=progress)
+
+
+HERE = Site()

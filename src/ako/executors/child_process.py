@@ -1,0 +1,65 @@
+"""A piece of work in a process of its own, which has its own GPU, folder and environment."""
+
+import os
+import pickle
+import socket
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ako.common.errors import AkoError, explained
+from ako.common.records.batch import Place, Transcript
+from ako.common.records.common import Progress, retell
+from ako.system import machine, process
+from ako.task import Task
+
+
+@dataclass(frozen=True)
+class Done:
+    place: Place
+    said: list[str]
+    warned: list[str]
+    result: Any = None
+    error: AkoError | None = None
+
+    def told(self, progress: Progress) -> Any:
+        """Its result, as if it had run here."""
+        retell(progress, self.said, self.warned)
+        if self.error:
+            raise self.error
+        return self.result
+
+
+def place() -> Place:
+    card = machine.gpu()
+    return Place(socket.gethostname(), card.name if card else None, card.uuid if card else None)
+
+
+def run(work: Callable[..., Any], task: Task, cwd: Path, env: Mapping[str, str]) -> Done:
+    with tempfile.TemporaryDirectory() as folder, process.Output() as output:
+        request, answer = Path(folder, "request"), Path(folder, "answer")
+        request.write_bytes(pickle.dumps((work, task)))
+        code = f"import {__name__} as errand; errand.main()"
+        command = [sys.executable, "-P", "-c", code, str(request), str(answer)]
+        with process.started(command, cwd, {**os.environ, **env}, output) as child:
+            status = child.wait()
+        if status:
+            said = process.last_words(output.text())
+            raise AkoError(
+                f"The process for {task.name} {process.describe_exit(status)}.\n{said}".strip(), "Try again."
+            )
+        done: Done = pickle.loads(answer.read_bytes())
+        return done
+
+
+def main() -> None:
+    (work, task), transcript = pickle.loads(Path(sys.argv[1]).read_bytes()), Transcript()
+    result, error = None, None
+    try:
+        result = work(task=task, progress=transcript)
+    except Exception as raised:
+        error = explained(raised)
+    Path(sys.argv[2]).write_bytes(pickle.dumps(Done(place(), transcript.said, transcript.warned, result, error)))

@@ -1,0 +1,37 @@
+"""Carrying a change over to other files, and showing it."""
+
+import difflib
+from collections.abc import Mapping
+
+from ako.common import files
+from ako.git.repo import merge
+
+Changes = dict[str, bytes | None]
+
+
+def apply(current: files.Tree, base: files.Tree, other: files.Tree) -> tuple[Changes, list[str]]:
+    """What the change from `base` to `other` does to `current`, and the files in which it conflicts."""
+    changes: Changes = {}
+    conflicts = []
+    for name in sorted({*base, *other}):
+        ours, before, after = current.get(name), base.get(name), other.get(name)
+        if after in (before, ours):
+            continue
+        merged = merge(ours, before or b"", after) if ours is not None and after is not None else after
+        if (merged is None or ours is None) and ours != before:
+            conflicts.append(name)
+        elif merged != ours:
+            changes[name] = merged
+    return changes, conflicts
+
+
+def diff(changes: Mapping[str, tuple[bytes | None, bytes | None]]) -> str:
+    """From each file's old and new content."""
+    lines: list[str] = []
+    for place, (found, data) in changes.items():
+        old, new = ((side or b"").decode(errors="replace").splitlines() for side in (found, data))
+        before, after = (
+            "/dev/null" if side is None else f"{mark}/{place}" for mark, side in (("a", found), ("b", data))
+        )
+        lines += difflib.unified_diff(old, new, before, after, lineterm="")
+    return "".join(f"{line}\n" for line in lines)

@@ -1,0 +1,191 @@
+"""Every call of one function. ako puts `recorded` on it in a copy of its file."""
+
+import functools
+import inspect
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from ako.common.patching import after_import
+from ako.common.records.capture import Call
+from ako.common.records.codec import to_data
+from ako.instrument.program import Program
+
+_FREELY = 16  # distinct calls that are looked into at first sight
+_SPACING = 1.2  # after those, the factor between the numbers of the ones that are
+_GROWTH = 1.05  # and any that is so much larger than all before it
+
+
+@dataclass
+class _Seen:
+    call: Call
+    count: int = 0
+    eager: int = 0  # calls outside CUDA graphs
+    variety: tuple[int, int] = (0, 0)
+    written: set[str] = field(default_factory=set)
+
+
+def _arguments(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[dict[str, Any], bool]:
+    """The arguments by name, and whether they can be passed that way."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:
+        parameters = []
+    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][: len(args)]
+    names = [p.name for p in positional] + [f"args[{index}]" for index in range(len(positional), len(args))]
+    nameless = len(positional) < len(args) or any(p.kind == p.POSITIONAL_ONLY for p in positional)
+    if nameless and kwargs:
+        raise TypeError(f"it takes some arguments only by position, and {', '.join(kwargs)} by name")
+    decorated = hasattr(function, "__wrapped__") and not kwargs  # a decorator may know them by other names
+    return dict(zip(names, args, strict=True)) | kwargs, not (nameless or decorated)
+
+
+class _Recorder:
+    def __init__(self, program: Program) -> None:
+        self._program, self._inside = program, threading.local()
+        self._profiler: Any = None
+        self._graph: list[_Seen] | None = None  # the calls in the CUDA graph that is being captured
+        self._forget()
+        os.register_at_fork(after_in_child=self._forget)
+
+    def _forget(self) -> None:
+        self._seen: dict[str, _Seen] = {}
+        self._latest = self._largest = 0  # of the distinct calls that were looked into: the number, and the size
+        self._problem, self._lock = "", threading.Lock()
+        self._began, self._own_seconds = 0.0, 0.0
+
+    def count_replays(self, torch: Any) -> None:
+        """A call that is captured in a CUDA graph runs once for each replay."""
+        kind = torch.cuda.CUDAGraph
+        begin, end, replay = kind.capture_begin, kind.capture_end, kind.replay
+
+        def capture_begin(graph: Any, *args: Any, **kwargs: Any) -> None:
+            begin(graph, *args, **kwargs)
+            self._graph = []
+
+        def capture_end(graph: Any) -> None:
+            graph.ako_calls, self._graph = self._graph or [], None
+            end(graph)
+
+        def counted(graph: Any) -> None:
+            for seen in getattr(graph, "ako_calls", ()):
+                seen.count += 1
+            replay(graph)
+
+        kind.capture_begin, kind.capture_end, kind.replay = capture_begin, capture_end, counted
+
+    def _is_worth_a_look(self, seen: _Seen) -> bool:
+        """Looking copies every tensor twice, so it gets rarer as calls repeat, and as there are more kinds of them."""
+        if seen.call.values is not None:
+            return seen.eager == 3 or seen.eager.bit_count() == 1
+        spaced, larger = len(self._seen) >= _SPACING * self._latest, seen.call.elements > _GROWTH * self._largest
+        if not (len(self._seen) <= _FREELY or spaced or larger or seen.eager >= len(self._seen) // _FREELY + 1):
+            return False
+        self._latest, self._largest = len(self._seen), max(self._largest, seen.call.elements)
+        return True
+
+    def _note(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Callable[[], None]:
+        """Count a call that is about to be made. What is returned is to be called after it."""
+        import torch
+
+        from ako.instrument import describe
+        from ako.instrument.profiler import ON_GPU, Profiler
+
+        on_gpu = ON_GPU and torch.cuda.is_initialized()
+        if on_gpu and not self._profiler:
+            self._profiler = Profiler(self._program)
+            self._profiler.begin()
+        arguments, by_name = _arguments(function, args, kwargs)
+        found = describe.Description(arguments, on_gpu)
+        call = Call(found.form, by_name, found.leaves, torch.is_grad_enabled(), found.imports, found.unknown)
+        seen = self._seen.setdefault(call.identity, _Seen(call))
+        if self._graph is not None:
+            self._graph.append(seen)
+            return lambda: None
+        seen.count, seen.eager = seen.count + 1, seen.eager + 1
+        if not self._is_worth_a_look(seen):
+            return lambda: None
+        before = {index: describe.fetched(tensor) for index, tensor in found.tensors.items()}
+        folder = Path(os.environ["AKO_CAPTURE"])
+        values = {i: describe.values(call.leaves[i].argument, copy, folder) for i, copy in before.items()}
+        packed = sum((folder / held.kept).stat().st_size for held in values.values() if held.kept)
+        if (variety := (sum(held.std > 0 for held in values.values()), packed)) >= seen.variety:
+            # The first calls are often a warm-up on dummies, so the most varied stands for all, and of equals the last.
+            seen.variety, seen.call = variety, replace(call, values=[values.get(i) for i in range(len(call.leaves))])
+        versions = {index: t._version for index, t in found.tensors.items() if not t.is_inference()}
+
+        def find_writes() -> None:
+            for index, tensor in found.tensors.items():
+                old, new = before[index], describe.fetched(tensor)
+                differs = old is not None and new is not None and not describe.same(old, new)
+                if differs or (index in versions and tensor._version != versions[index]):
+                    seen.written.update(call.holders(index))
+
+        return find_writes
+
+    def _carefully(self, work: Callable[[], Any]) -> Any:
+        """Whatever goes wrong here, the program goes on."""
+        with self._program.undisturbed(), self._lock:
+            start = time.perf_counter()  # within the lock, so that waiting threads do not count the same time again
+            try:
+                return work()
+            except Exception as error:
+                self._problem = f"{type(error).__name__}: {error}"
+                return None
+            finally:
+                self._own_seconds += time.perf_counter() - start
+
+    def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if getattr(self._inside, "call", False):  # from itself, or from its decorators
+            return function(*args, **kwargs)
+        self._began = self._began or time.perf_counter()
+        afterwards = self._carefully(lambda: self._note(function, args, kwargs))
+        self._inside.call = True
+        try:
+            result = function(*args, **kwargs)
+        finally:
+            self._inside.call = False
+        if afterwards:
+            self._carefully(afterwards)
+        return result
+
+    def report(self) -> dict[str, Any] | None:
+        if not self._began:
+            return None
+        model_us: float | None = (time.perf_counter() - self._began - self._own_seconds) * 1e6
+        if self._profiler:
+            with self._profiler.paused():
+                kernels_us = sum(microseconds for _, microseconds in self._profiler.totals.values())
+                model_us = None if self._profiler.displaced else kernels_us
+        calls = [
+            replace(seen.call, count=seen.count, written=sorted(seen.written)) for seen in list(self._seen.values())
+        ]
+        facts = {"model_us": model_us, "on_gpu": bool(self._profiler), "python": sys.executable}
+        return {"calls": to_data(calls), "problem": self._problem, **facts}
+
+
+_recorders: list[_Recorder] = []
+
+
+def recorded(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def recording(*args: Any, **kwargs: Any) -> Any:
+        return _recorders[0].call(function, args, kwargs)
+
+    return recording if callable(function) else function
+
+
+def outermost(decorated: Any) -> Any:
+    """A decorator may supply arguments, so the calls that it gets are the ones to make again."""
+    return recorded(decorated) if inspect.isfunction(decorated) else decorated
+
+
+def observe(program: Program) -> None:
+    _recorders.append(recorder := _Recorder(program))
+    program.reports("calls", recorder.report)
+    after_import("torch", recorder.count_replays)

@@ -1,0 +1,78 @@
+"""Setting a process up: the replaced files, Triton's interpreter, and the observers that were asked for."""
+
+import importlib
+import os
+import sys
+from collections.abc import Iterable
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import Any
+
+from ako.common.patching import after_import
+from ako.instrument.program import Program
+from ako.worker.languages.cpp import builds
+from ako.worker.loading.overlay import Overlay
+
+
+class _Replacing(Overlay):
+    """Steps in only for the replaced files. Everything else is found as usual."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__([], program.replaced)
+        self._program = program
+        self._leaves = {os.path.basename(p.removesuffix(".py").removesuffix("/__init__")) for p in program.replaced}
+
+    def loaded(self, place: str, source: str, data: bytes) -> None:
+        self._program.log("import", source)
+
+    def find_spec(self, name: str, path: Iterable[str] | None, target: object = None) -> ModuleSpec | None:
+        leaf = name.rpartition(".")[2]
+        if leaf not in self._leaves:
+            return None
+        usual = PathFinder.find_spec(name, None if path is None else list(path))
+        stems = [os.path.join(folder, leaf) for folder in (sys.path if path is None else path)]
+        candidates = [file for stem in stems for file in (os.path.join(stem, "__init__.py"), f"{stem}.py")]
+        for place in [usual.origin] if usual and usual.origin else candidates:
+            if os.path.realpath(place) in self.replaced:
+                if spec := self.spec(name, place):
+                    return spec
+                raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+        return None
+
+
+def _restart_replaced_script(program: Program, overlay: Overlay) -> None:
+    """A script is not imported, so start again with its stand-in."""
+    script = os.path.realpath(sys.argv[0]) if getattr(sys, "argv", None) else ""
+    if script in overlay.replaced:
+        start = sys.orig_argv.index(sys.argv[0], 1)
+        code = (
+            "import runpy, sys; _, sys.path[0], file, *sys.argv = sys.argv; runpy.run_path(file, run_name='__main__')"
+        )
+        program.log("import", overlay.replaced[script])
+        words = ["-c", code, os.path.dirname(script), overlay.replaced[script], *sys.argv]
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:start], *words])
+
+
+def _mend_interpreter(program: Program) -> None:
+    importlib.import_module("ako.worker.compat.triton.interpreter").mend()
+    executor = sys.modules["triton.runtime.interpreter"].GridExecutor
+    launch = executor.__call__
+
+    def logged(*args: Any, **kwargs: Any) -> Any:
+        program.log("interpreted")
+        return launch(*args, **kwargs)
+
+    executor.__call__ = logged
+
+
+def install(replaced: dict[str, str], observers: list[str], folder: str, homes: list[str]) -> None:
+    """An observer is a module of this package with a function `observe`."""
+    program = Program(folder, replaced)
+    sys.meta_path.insert(0, overlay := _Replacing(program))
+    _restart_replaced_script(program, overlay)
+    if replaced:
+        builds.install()
+        builds.current = builds.Builds(homes, overlay.replaced, overlay.loaded)
+    if os.environ.get("TRITON_INTERPRET") == "1":
+        after_import("triton", lambda _: _mend_interpreter(program))
+    for name in observers:
+        importlib.import_module(f"{__package__}.{name}").observe(program)

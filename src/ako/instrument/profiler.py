@@ -1,0 +1,113 @@
+"""The time of every kernel of a process, by torch's profiler. Without a GPU, that of every operator on the CPU.
+
+The profiler is started anew for each report. On a GPU those come every few seconds, so its records never pile up.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.autograd.profiler import profile
+
+from ako.common.patching import after_import
+from ako.instrument.program import Program
+
+ON_GPU = os.environ.get("TRITON_INTERPRET") != "1"
+TRITON_MARK = "triton::"  # the start of the name of an interpreted launch
+
+
+def _outermost(events: list[Any]) -> Iterator[Any]:
+    ends: dict[int, int] = {}
+    operators = [event for event in events if not event.is_user_annotation() or event.name().startswith(TRITON_MARK)]
+    for event in sorted(operators, key=lambda event: (event.start_ns(), -event.end_ns())):
+        holder = "::" not in event.name() or event.name().startswith("autograd::")
+        if not holder and event.start_ns() >= ends.get(event.start_thread_id(), 0):
+            ends[event.start_thread_id()] = event.end_ns()
+            yield event
+
+
+class Profiler:
+    def __init__(self, program: Program) -> None:
+        self.totals: dict[str, list[float]] = {}  # a kernel's name -> its calls and microseconds
+        self.displaced = False  # the program runs a profiler of its own, and only one can
+        self._program, self._wanted, self._since = program, False, 0
+        self._open: Any = None
+        os.register_at_fork(after_in_child=self._forked)
+        self._give_way()
+        self._leave_out_autotuning()
+
+    def _forked(self) -> None:
+        self.totals, self._since = {}, time.time_ns()
+        if ON_GPU and self._open:  # CUDA cannot be used in such a child
+            self._inherited, self._open, self._wanted = self._open, None, False
+
+    def _give_way(self) -> None:
+        prepare: Any = profile._prepare_trace
+
+        def prepare_trace(theirs: Any) -> None:
+            if theirs is not self._open:
+                self._stop()
+                self.displaced = True
+            prepare(theirs)
+
+        profile._prepare_trace = prepare_trace  # type: ignore[method-assign]
+
+    def _leave_out_autotuning(self) -> None:
+        def patch(module: Any) -> None:
+            bench = module.Autotuner._bench
+
+            def unseen(*args: Any, **kwargs: Any) -> Any:
+                with self.paused():
+                    return bench(*args, **kwargs)
+
+            module.Autotuner._bench = unseen
+
+        after_import("triton.runtime.autotuner", patch)
+
+    def _may_switch(self) -> bool:
+        """Stopping waits for the GPU, which would spoil a graph's capture."""
+        return threading.current_thread() is threading.main_thread() and not (
+            ON_GPU and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+        )
+
+    def begin(self) -> None:
+        self._wanted = True
+        if self._may_switch():
+            with self._program.undisturbed():
+                self._start()
+        else:
+            self._program.report()
+
+    def _start(self) -> None:
+        if self._wanted and not self._open and not self.displaced:
+            self._open = profile(use_cpu=not ON_GPU, use_device="cuda" if ON_GPU else None, use_kineto=True)
+            self._open.__enter__()
+
+    def _stop(self) -> None:
+        ended, self._open = self._open, None
+        if not ended:
+            return
+        ended.__exit__(None, None, None)
+        events = [event for event in ended.kineto_results.events() if event.start_ns() >= self._since]
+        kernels = (e for e in events if e.device_type().name == "CUDA" and not e.is_user_annotation())
+        for event in kernels if ON_GPU else _outermost(events):
+            if not (name := event.name().removeprefix(TRITON_MARK)).startswith(("Memcpy ", "Memset")):
+                total = self.totals.setdefault(name, [0, 0.0])
+                total[0] += 1
+                total[1] += event.duration_ns() / 1e3
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """`totals` is up to date within the block, and nothing that runs in it counts."""
+        with self._program.undisturbed():
+            if switches := self._may_switch():
+                self._stop()
+            try:
+                yield
+            finally:
+                if switches and not self._program.ending:
+                    self._start()

@@ -1,0 +1,84 @@
+"""From a launch's counters to its bottleneck, and what to try."""
+
+from dataclasses import replace
+
+from ako.common.records.profile import Launch
+
+_BUSY_PCT = 60
+_SM90_SHARED_BYTES = 227 * 1024
+_STALL_ADVICE = {
+    "long_scoreboard": "Warps wait for global memory: issue every load before the first use, and load more per thread.",
+    "short_scoreboard": "Warps wait for shared memory or special functions: reduce across fewer warps.",
+    "barrier": "Warps wait for each other: use fewer warps for each block, or fewer reductions.",
+    "lg_throttle": "Too many narrow memory instructions: give each thread 16 contiguous bytes.",
+    "mio_throttle": "The shared-memory queue is full: avoid layout conversions and transposes.",
+    "math_pipe_throttle": "One arithmetic unit is saturated: replace divisions, and avoid 64-bit arithmetic.",
+}
+
+
+def _main_limit(launch: Launch) -> tuple[str, str, str]:
+    memory, compute, dram = launch.memory_pct or 0, launch.compute_pct or 0, launch.dram_pct or 0
+    blocks, processors = launch.blocks or 0, launch.multiprocessors or 0
+    if max(memory, compute) >= _BUSY_PCT:
+        if compute > memory and (launch.tensor_pct or 0) >= 0.8 * compute:
+            return (
+                "tensor cores",
+                f"they are busy {launch.tensor_pct:.0f}% of the time",
+                "Little is left but less work: a narrower type, skipping masked tiles, or fusing the epilogue.",
+            )
+        if compute > memory:
+            return (
+                "compute",
+                f"the multiprocessors run at {compute:.0f}% of peak",
+                "Execute fewer instructions: hoist index arithmetic, multiply by reciprocals, use tl.dot.",
+            )
+        if dram >= 0.8 * memory:
+            return (
+                "memory bandwidth",
+                f"DRAM runs at {dram:.0f}% of peak",
+                "Only moving fewer bytes helps much: fuse with a neighbour, read inputs once, use a narrower type.",
+            )
+        return (
+            "cache bandwidth",
+            f"the caches run at {memory:.0f}% of peak and DRAM at {dram:.0f}%",
+            "Keep reused data in registers, and make neighbouring threads touch neighbouring addresses.",
+        )
+    if blocks < processors:
+        return (
+            "too few blocks",
+            f"{blocks:.0f} blocks for {processors:.0f} multiprocessors",
+            "Split the work over more programs, use more warps for each, or fuse it with a neighbour.",
+        )
+    if processors and blocks > 64 * processors and (launch.threads or 0) <= 64:
+        return (
+            "too many small blocks",
+            f"{blocks:,.0f} blocks of {launch.threads:.0f} threads, with memory at {memory:.0f}% of peak",
+            "Blocks end faster than they can be started: give each program more rows or a wider tile.",
+        )
+    if (launch.occupancy_limit_pct or 100) <= 25:
+        return (
+            "low occupancy",
+            f"registers or shared memory cap occupancy at {launch.occupancy_limit_pct:.0f}%",
+            "Use smaller tiles or fewer stages, so that more blocks fit on a multiprocessor.",
+        )
+    return (
+        "latency",
+        f"memory runs at {memory:.0f}% of peak and compute at {compute:.0f}%",
+        "Put more independent loads in flight: larger tiles, more stages, no serial loop over small pieces.",
+    )
+
+
+def diagnose(launch: Launch) -> Launch:
+    advice = []
+    if launch.spills or launch.spill_bytes:
+        advice.append("Registers spill to local memory: use a smaller tile or more warps.")
+    if launch.memory_pct is None or launch.compute_pct is None:
+        if (launch.shared_bytes or 0) > _SM90_SHARED_BYTES:
+            advice.append("It needs more shared memory than sm_90's 227 KiB: use smaller tiles or fewer stages.")
+        return replace(launch, advice=advice)
+    if 0 < (launch.bytes_per_sector or 0) < 16:
+        advice.append(f"Loads use {launch.bytes_per_sector:.0f} of each sector's 32 bytes: make them contiguous.")
+    bottleneck, because, remedy = _main_limit(launch)
+    if bottleneck in ("latency", "low occupancy", "cache bandwidth"):
+        advice += [_STALL_ADVICE[name] for name in list(launch.stalls)[:1] if name in _STALL_ADVICE]
+    return replace(launch, bottleneck=bottleneck, because=because, advice=[remedy, *advice])

@@ -1,0 +1,187 @@
+"""Figures and users' text, as they are written in the terminal and in Markdown."""
+
+import re
+from statistics import median
+
+from ako.common import stats
+from ako.common.records.batch import Result
+from ako.common.records.bench import Bench, CaseResult, Prediction
+from ako.common.records.cases import label
+from ako.common.records.common import Entry
+from ako.common.records.model import Comparison, Gate
+from ako.common.records.profile import Launch
+from ako.common.records.stages import Validation
+from ako.common.records.tuning import Tuning
+
+MODEL_HEADER = ("Without", "With", "Speedup", "95% interval", "Runs of each")
+_MARKUP = re.compile(r"([\\`*\[\]|~$]|(?<!\w)_|_(?!\w))")
+_PERCENT = "{:.0f}%"
+# A row of a profile: its title, the field of Launch, and the field's format.
+_PROFILE_ROWS = (
+    ("duration under ncu", "duration_us", "{:.1f} µs"),
+    ("memory throughput", "memory_pct", _PERCENT),
+    ("DRAM throughput", "dram_pct", _PERCENT),
+    ("compute throughput", "compute_pct", _PERCENT),
+    ("occupancy", "occupancy_pct", _PERCENT),
+    ("blocks", "blocks", "{:,.0f}"),
+    ("threads in a block", "threads", "{:.0f}"),
+    ("registers", "registers", "{:.0f}"),
+    ("spills", "spills", "{:,.0f}"),
+    ("spills", "spill_bytes", "{:,.0f} bytes"),
+    ("shared memory", "shared_bytes", "{:,.0f} bytes"),
+)
+
+
+def markdown(text: object) -> str:
+    """One line that renders as `text`, in a table's cell too."""
+    line = " ".join(str(text).split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return _MARKUP.sub(r"\\\1", line)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(microseconds: float | None) -> str:
+    if microseconds is None:
+        return "-"
+    scale, unit = (1e6, "s") if microseconds >= 1e7 else (1e3, "ms") if microseconds >= 1e4 else (1, "µs")
+    value = microseconds / scale
+    return f"{value:.{2 if value < 10 else 1 if value < 1000 else 0}f} {unit}"
+
+
+def ratio(speedup: float | None) -> str:
+    return "-" if speedup is None else f"{speedup:.2f}x"
+
+
+def interval(bounds: tuple[float, float] | None, fine: bool = False) -> str:
+    if not bounds:
+        return "-"
+    digits = 3 if fine or (bounds[0] > 0.9 and bounds[1] < 1.1) else 2
+    return f"{bounds[0]:.{digits}f} - {bounds[1]:.{digits}f}"
+
+
+def gain(speedup: float, bounds: tuple[float, float] | None) -> str:
+    """A model's, which needs one more digit than a kernel's: `1.012x (1.011 - 1.013)`"""
+    return f"{speedup:.3f}x ({interval(bounds, True)})"
+
+
+def change(case: CaseResult) -> str:
+    """`38 x 4096 bf16: 3.10 µs to 2.05 µs, 1.51x (1.50 - 1.53)`"""
+    times = f"{duration(case.baseline_us)} to {duration(case.solution_us)}"
+    return f"{label(case.case)}: {times}, {ratio(case.speedup)} ({interval(case.interval)})"
+
+
+def size(bytes_: float) -> str:
+    return f"{bytes_ / 2**30:.2f} GiB" if bytes_ >= 10 << 30 else f"{bytes_ / 2**20:,.{0 if bytes_ >= 1e8 else 1}f} MiB"
+
+
+def mean(bench: Bench) -> str:
+    return ratio(bench.speedup) + ", weighted by calls" * any(case.calls for case in bench.cases)
+
+
+def prediction(found: Prediction) -> str:
+    """`1.012x (1.011 - 1.013), as its 96 calls take 1200 µs less, of 101 ms in all`"""
+    difference = f"{duration(abs(found.saved_us))} {'less' if found.saved_us > 0 else 'more'}"
+    change = f"its {count(found.calls, 'call')} take{'s' * (found.calls == 1)} {difference}"
+    if not found.speedup:
+        return f"{change}; its whole time on this device is not known"
+    return f"{gain(found.speedup, found.interval)}, as {change}, of {duration(found.model_us)} in all"
+
+
+def kernels(names: list[str]) -> str:
+    return (
+        ", ".join(f"{name} x{n}" if (n := names.count(name)) > 1 else name for name in dict.fromkeys(names)) or "none"
+    )
+
+
+def checked(bench: Bench) -> str:
+    """`4 cases, 64 grid points and 37 generated inputs`"""
+    counts = (sum(bool(case.correct) for case in bench.cases), bench.grid_passed, bench.generated_passed)
+    parts = [count(n, noun) for n, noun in zip(counts, ("case", "grid point", "generated input"), strict=True) if n]
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]])) or "that input"
+
+
+def case_cells(case: CaseResult) -> dict[str, str]:
+    """A case's row, by the titles of the columns."""
+    return {
+        "case": label(case.case),
+        "calls": "-" if case.calls is None else f"{case.calls:,}",
+        "baseline": duration(case.baseline_us),
+        "solution": duration(case.solution_us),
+        "speedup": ratio(case.speedup),
+        "95% interval": interval(case.interval),
+        "GB/s": f"{case.gbps:.{0 if case.gbps >= 10 else 1}f}" if case.gbps else "-",
+        "of peak": f"{case.of_peak:.0%}" if case.of_peak else "-",
+        "TFLOP/s": f"{case.tflops:.3g}" if case.tflops else "-",
+        "launch": duration(case.launch_us.get("solution")),
+        "checked as": label(case.checked_as) if case.checked_as else "",
+        "verdict": case.verdict or ("correct" if case.correct else "skipped"),
+    }
+
+
+def case_rows(bench: Bench) -> tuple[list[str], list[list[str]]]:
+    """The header and the rows of a report's table of cases, without the columns that would be empty."""
+    rows = [{title: cell or "-" for title, cell in case_cells(case).items()} for case in bench.cases]
+    filled = [title for title in rows[0] if any(row[title] != "-" for row in rows)]
+    titles = [title for title in filled if title not in ("TFLOP/s", "launch")]
+    return [title[0].upper() + title[1:] for title in titles], [[row[title] for title in titles] for row in rows]
+
+
+def timing_note(bench: Bench) -> str:
+    if bench.speedup:
+        return "These are CPU times, by the wall clock." if bench.device == "cpu" else ""
+    return (
+        "Not timed"
+        + ": there is no GPU, and Triton kernels ran in the interpreter" * (bench.verdict == "untimed")
+        + "."
+    )
+
+
+def model_row(comparison: Comparison) -> list[str]:
+    times, estimate = (median(arm) for arm in (comparison.before_ms, comparison.after_ms)), comparison.estimate
+    figures = [f"{estimate.speedup:.3f}x", interval((estimate.low, estimate.high), True), str(len(comparison.after_ms))]
+    return [*(f"{time:,.1f} ms" if time >= 10 else f"{time:.3g} ms" for time in times), *figures]
+
+
+def outcome(entry: Entry, reported: str) -> str:
+    return "kept" if entry.gain or (entry.solution == reported and entry.kind == "bench") else "dropped"
+
+
+def machine(identity: dict[str, str]) -> str:
+    card = f"{identity['gpu']}, driver {identity['driver']}" if "gpu" in identity else "No GPU"
+    names = {"python": "Python", "torch": "torch", "triton": "Triton", "ako": "ako"}
+    return f"{card}; " + ", ".join(f"{title} {identity.get(name, 'unknown')}" for name, title in names.items())
+
+
+def gate_rows(validation: Validation, inner: str) -> list[tuple[str, Gate]]:
+    """The gates, then under titles in the form of `inner` the model's checks that its own row does not tell."""
+    checks = validation.model.checks if validation.model else []
+    told = validation.gates[-1].detail
+    return [(gate.name, gate) for gate in validation.gates] + [
+        (inner.format(check.name), check) for check in checks if not told.endswith(check.detail)
+    ]
+
+
+def profile_rows(launches: list[Launch]) -> list[list[str]]:
+    """A row for each thing that is known of any launch: its title, then a cell for each launch."""
+    rows = [["kernel", *(launch.kernel for launch in launches)]]
+    for title, name, style in _PROFILE_ROWS:
+        values = [getattr(launch, name) for launch in launches]
+        rows.append([title, *("" if value is None else style.format(value) for value in values)])
+    stalls = (", ".join(f"{name} {share:.0%}" for name, share in launch.stalls.items()) for launch in launches)
+    rows += [["main stalls", *stalls], ["bottleneck", *(launch.bottleneck for launch in launches)]]
+    return [row for row in rows if any(row[1:])]
+
+
+def main_launch(launches: list[Launch]) -> Launch:
+    return max(launches, key=lambda launch: launch.duration_us or 0)
+
+
+def speedup(result: Result | None) -> float | None:
+    """One figure for a task. A search's is over the settings that it began with."""
+    if isinstance(result, Tuning):
+        found = [choice.speedup for choice in result.choices if choice.speedup]
+        return stats.geometric_mean(found) if found else None
+    bench = result.bench if isinstance(result, Validation) else result
+    return bench.speedup if bench else None

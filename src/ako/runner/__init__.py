@@ -1,0 +1,1 @@
+"""Runs child processes for the stages: workers, and the user's own commands under instrumentation."""

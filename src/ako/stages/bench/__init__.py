@@ -1,0 +1,129 @@
+"""Checking and timing the solution, and keeping the run."""
+
+import functools
+from contextlib import ExitStack
+from dataclasses import replace
+
+from ako import executors
+from ako.common import files
+from ako.common.errors import SetupError
+from ako.common.records.bench import Bench
+from ako.common.records.common import Progress
+from ako.common.records.job import TIMEOUT, Depth
+from ako.common.records.loop import INSIDE
+from ako.stages import upstream
+from ako.stages.bench import judge, logbook, peers
+from ako.system import machine
+from ako.task import Task, history
+from ako.task.history import History
+
+
+def run(
+    task: Task,
+    progress: Progress,
+    full: bool = False,
+    hypothesis: str | None = None,
+    timeout: float = TIMEOUT,
+    with_peers: bool = False,
+    site: executors.Site = executors.HERE,
+) -> Bench:
+    if hypothesis is not None and not hypothesis.strip():
+        raise SetupError("-m is empty.", 'Say what the edit tries, as in -m "two rows for each program".')
+    if with_peers and not task.peers:
+        raise SetupError("ako.yaml names no peers.", "List them, as in: peers: {PyTorch: harness.py:reference}")
+    upstream.check(task, progress)
+    if hypothesis and machine.flag(INSIDE):
+        progress.say("The loop logs the iteration, so this run is not logged.")
+        hypothesis = None
+    work = functools.partial(
+        judged,
+        solution=task.solution(),
+        depth="full" if full else "quick",
+        hypothesis=hypothesis,
+        timeout=timeout,
+        with_peers=with_peers,
+    )
+    with ExitStack() as stack:
+        if hypothesis:  # a gain is one over the best, which must not change meanwhile
+            stack.enter_context(History(task.path).apart_from_loops())
+            stack.enter_context(History(task.path).turn("iteration", progress.step))
+        bench = keep(task, site.run(work, task, progress), progress)
+    return replace(bench, error=bench.error or peers.missing_in_ci(task, bench))
+
+
+def judged(
+    task: Task,
+    solution: files.Tree,
+    depth: Depth,
+    hypothesis: str | None,
+    progress: Progress,
+    timeout: float,
+    with_peers: bool = False,
+) -> Bench:
+    """With a hypothesis, the solution is also timed against the best iteration."""
+    store = History(task.path)
+    best = history.best(store.entries()) if hypothesis else None
+    rival = store.tree(best.solution) if best else None
+    bench = judge.judge(task, solution, depth, progress, timeout, rival, None, with_peers)
+    if hypothesis:
+        gain = bench.verdict == "faster" and bench.against_best in (None, "faster") and rival != solution
+        text = hypothesis.encode(errors="surrogateescape").decode(errors="replace")  # as an ASCII locale hands it over
+        bench = replace(bench, hypothesis=text.strip(), gain=None if bench.verdict == "untimed" else gain)
+    return bench
+
+
+def kept(task: Task, solution: files.Tree, depth: Depth, progress: Progress, timeout: float) -> Bench:
+    return keep(task, judge.judge(task, solution, depth, progress, timeout), progress)
+
+
+def replay(task: Task, run: int, progress: Progress, timeout: float = TIMEOUT) -> Bench:
+    """Put the input on which a run failed to the solution as it is now."""
+    upstream.check(task, progress)
+    earlier = History(task.path).record(run, Bench)
+    if not earlier or not earlier.failure:
+        raise SetupError(f"Run {run} is not a run that failed.", "Use the command that the failure printed.")
+    depth = earlier.depth if earlier.failure.probe else "cases"
+    bench = judge.judge(task, task.solution(), depth, progress, timeout, replay=earlier.failure)
+    return keep(task, bench, progress, "replay")
+
+
+def keep(task: Task, bench: Bench, progress: Progress, kind: str = "bench") -> Bench:
+    store = History(task.path)
+    with store.locked():
+        entries = store.entries()
+        number = store.next_run()
+        best, stalls = history.best(entries), history.stalls(entries)
+        bench = replace(bench, run=number, best=best.iteration if best else None, stalls=stalls)
+        if bench.hypothesis:
+            iteration = logbook.next_iteration(task, entries)
+            bench = replace(bench, iteration=iteration, stalls=0 if bench.gain else stalls + 1)
+            bench = replace(bench, best=iteration) if bench.gain else bench
+        if bench.failure and bench.error:
+            command = task.command(f"bench --replay {number}")
+            bench = replace(bench, replay=command, error=replace(bench.error, hint=f"Replay it: {command}"))
+        bench = replace(bench, next=_next(task, bench, kind))
+        summary = {key: getattr(bench, key) for key in ("verdict", "speedup", "iteration", "hypothesis", "gain")}
+        if not bench.iteration:
+            store.keep(kind, bench.evidence.solution, bench, **summary)
+        else:
+            stored = store.additions(number, kind, bench.evidence.solution, bench, **summary)
+            bench = replace(bench, commit=logbook.enter(task, bench, stored, progress))
+    return bench
+
+
+def _next(task: Task, bench: Bench, kind: str) -> str:
+    edit = f"edit {files.shown(task.path / 'solution')}/, then " + task.command('bench -m "HYPOTHESIS"')
+    if bench.iteration and bench.stalls >= history.STALLS_BEFORE_PROFILE:
+        advice = "so profile again and change direction"
+        return f"{bench.stalls} iterations without a gain, {advice}: {task.command('profile')}"
+    if bench.error:
+        return ""
+    if kind == "replay":
+        return task.command("bench")
+    if not bench.edited:
+        return f"{task.command('profile')}, {edit}"
+    if bench.iteration and bench.gain is False and bench.best:
+        return task.command("restore best")
+    if bench.verdict in ("faster", "untimed"):
+        return task.command("port" if task.host else "report" if bench.depth == "full" else "bench --full")
+    return f"{task.command('profile')}, or {edit}"

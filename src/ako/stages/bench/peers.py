@@ -1,0 +1,46 @@
+"""The peers' part in a bench. They run in a worker of their own, so that none can change the verdict."""
+
+from dataclasses import replace
+
+from ako.common.records.bench import Bench, Comparison, PeerResult
+from ako.common.records.common import Problem, Progress
+from ako.common.records.job import Job, Probe
+from ako.runner import jobs
+from ako.system import machine
+from ako.task import Task
+
+
+def compare(task: Task, job: Job, checked: jobs.Answer, progress: Progress, timeout: float) -> dict[int, Comparison]:
+    """By the index of each case that passed."""
+    outcomes = [checked.outcomes.get(f"case {Probe(case, 0).name}") for case in task.kernel.cases]
+    passed = {index: outcome for index, outcome in enumerate(outcomes) if outcome and outcome.status == "passed"}
+    if not passed:
+        return {}
+    job = replace(
+        job,
+        kind="peers",
+        sides={side: folder for side, folder in job.sides.items() if side != "best"},
+        probes=[replace(outcome.probe, case=outcome.shrunk or outcome.probe.case) for outcome in passed.values()],
+        peers={name: peer.entry for name, peer in task.peers.items()},
+    )
+    answer = jobs.run(task, job, progress, max(timeout, 5 * timeout * (checked.device == "cuda")))  # some build first
+    checked.notes += answer.notes
+    if answer.failure:
+        checked.warnings.append(f"Beside its peers the solution failed, so some are missing: {answer.failure.message}.")
+    compared = {}
+    for place, found in answer.comparisons.items():
+        lost = [name for name in answer.lost_peers if all(peer.name != name for peer in found.peers)]
+        failed = [PeerResult(name, "failed", answer.lost_peers[name]) for name in lost]
+        compared[list(passed)[place]] = replace(found, peers=found.peers + failed)
+    return compared
+
+
+def missing_in_ci(task: Task, bench: Bench) -> Problem | None:
+    results = [peer for case in bench.cases if case.comparison for peer in case.comparison.peers]
+    names = [peer.name for peer in results if peer.status == "missing" and not task.peers[peer.name].optional]
+    if not names or not machine.in_ci():
+        return None
+    return Problem(
+        f"In CI every peer must be installed, and this is not: {', '.join(dict.fromkeys(names))}.",
+        "Install it, or mark it in ako.yaml: NAME: {entry: FILE.py:FUNCTION, optional: true}",
+    )

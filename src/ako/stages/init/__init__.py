@@ -1,0 +1,194 @@
+"""Making a task, from a template, a kernel in a host, or another tool's problem."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+
+from ako import importers
+from ako.common import files
+from ako.common.errors import Refusal, SetupError
+from ako.common.records.common import Progress, retell
+from ako.common.records.stages import Created
+from ako.common.source import signature
+from ako.git import urls
+from ako.git.repo import Repo
+from ako.stages import upstream
+from ako.stages.init import capture
+from ako.system import resources
+from ako.task import TASK_FILE, edit, load, schema, transaction
+from ako.task.load import NAME, NAME_HINT
+from ako.task.model import import_root, module_name
+
+_SKILL = ".claude/skills/ako/SKILL.md"
+
+
+def run(
+    folder: Path | None,
+    progress: Progress,
+    name: str | None,
+    template: str | None,
+    source: str | None,
+    url: str | None,
+    command: str | None,
+    problem: Path | None,
+    solution: Path | None,
+    workloads: Path | None,
+) -> Created:
+    hosted, imported = source or url or command is not None, problem or solution or workloads
+    if source and not template and not imported:
+        return from_host(folder, source, url, progress, name, command)
+    if problem and not template and not hosted:
+        return from_problem(folder, problem, progress, name, solution, workloads)
+    if template and not hosted and not imported:
+        return from_template(folder, template, progress, name)
+    raise SetupError(
+        "ako init needs exactly one source.",
+        "Give --template NAME, --from FILE:FUNCTION or --import PATH. "
+        "Only --from takes --upstream and --capture, and only --import takes --solution and --workloads.",
+    )
+
+
+def from_template(folder: Path | None, template: str, progress: Progress, name: str | None = None) -> Created:
+    tree, name = resources.template(template), _checked(name or template)
+    tree[TASK_FILE] = edit.with_name(tree[TASK_FILE], name)
+    return _create(_home(folder, name), name, tree, progress)
+
+
+def from_problem(
+    folder: Path | None,
+    path: Path,
+    progress: Progress,
+    name: str | None = None,
+    solution: Path | None = None,
+    workloads: Path | None = None,
+) -> Created:
+    draft = importers.read(path, solution, workloads)
+    name = _checked(name or draft.name)
+    created = _create(_home(folder, name), name, draft.tree(name), progress)
+    retell(progress, draft.notes, draft.warnings)
+    return created
+
+
+def from_host(
+    folder: Path | None,
+    source: str,
+    url: str | None,
+    progress: Progress,
+    name: str | None = None,
+    command: str | None = None,
+) -> Created:
+    """With `command`, the harness is written from the calls that it makes."""
+    file, _, function = source.rpartition(":")
+    if not file.endswith(".py") or not all(part.isidentifier() for part in function.split(".")):
+        raise SetupError(f"--from takes FILE.py:FUNCTION, not {source!r}.", "For example: --from host/norm.py:rmsnorm")
+    path, name = files.typed(file).resolve(), _checked(name or function.strip("_"))
+    folder = _home(folder, name)
+    if not path.is_file():
+        raise SetupError(f"There is no file {file}.", "Name the kernel's file in your checkout of the host.")
+    data, repo = path.read_bytes(), Repo(path.parent)
+    arguments = signature.read(data, file, function)
+    place = path.relative_to(repo.root).as_posix()
+    found = repo.remote_url("upstream")
+    if not url and not found:
+        raise SetupError(
+            f"{files.shown(repo.root)} has no `upstream` remote, and `origin` may be a fork.",
+            "Give the canonical URL of the host: --upstream URL",
+        )
+    canonical = urls.absolute(url, Path.cwd()) if url else urls.absolute(str(found), repo.root)
+    if found:
+        upstream.verify(repo, canonical, progress)
+    if repo.content("HEAD", path) != data:
+        progress.warn(f"{place} has uncommitted changes, and the baseline takes them in. Commit them before you port.")
+    root, own = import_root(repo.root, place), name_in_task(place, [])
+    values = {"name": name, "file": own, "function": function, "place": place, "root": root}
+    values |= {"path": os.path.relpath(repo.root, folder), "upstream": urls.redact(canonical)}
+    sides, captured = {f"{side}/{own}": data for side in ("input", "solution")}, None
+    if command is not None:
+        _require_room(folder, [TASK_FILE, "harness.py", *sides])  # before the model runs, which may take long
+        captured = capture.run(capture.Target(path, function, repo.root, repo.root / root), command, folder, progress)
+    quoted = {key: edit.scalar(value) for key, value in values.items()} | {"entry": edit.scalar(f"{own}:{function}")}
+    tree = {
+        TASK_FILE: resources.render("scaffold/ako.yaml.j2", captured=captured, flow=edit.flow, **quoted).encode(),
+        "harness.py": resources.render("scaffold/harness.py.j2", function=function, signature=arguments).encode(),
+        **(captured.harness.tree if captured else {}),
+        **sides,
+    }
+    created = _create(folder, name, tree, progress, module_name(root, place), None if found else (repo, canonical))
+    if not found:
+        progress.say(f"Added upstream to {files.shown(repo.root)}: {urls.redact(canonical)}")
+    return created
+
+
+def name_in_task(place: str, taken: list[str]) -> str:
+    """The shortest end of a host's path that names nothing else in the task."""
+    parts = PurePosixPath(place).parts
+    ends = ("/".join(re.sub(r"^\.", "_", part) for part in parts[-count:]) for count in range(1, len(parts) + 1))
+    return next((end for end in ends if end not in (*taken, "harness.py")), f"host/{place}")
+
+
+def _home(folder: Path | None, name: str) -> Path:
+    transaction.settle(found := (folder or Path(name)).resolve())
+    return found
+
+
+def _checked(name: str) -> str:
+    if not NAME.fullmatch(name):
+        raise SetupError(f"{name!r} cannot be a task's name.", NAME_HINT)
+    return name
+
+
+def _guides(name: str) -> files.Tree:
+    texts = {
+        "AGENTS.md": resources.render("scaffold/workflow.md"),
+        _SKILL: resources.render("scaffold/skill.md.j2"),
+        "ITERATIONS.md": resources.render("scaffold/iterations.md.j2", name=name),
+        "HINTS.md": resources.render("scaffold/hints.md"),
+        "context/.gitkeep": "",
+    }
+    return {file: text.encode() for file, text in texts.items()}
+
+
+def _require_room(folder: Path, tree: Iterable[str]) -> None:
+    if blocking := [path for path in (folder, *folder.parents) if path.exists() and not path.is_dir()]:
+        raise SetupError(f"{files.shown(blocking[0])} is a file.", "Name a folder for the task.")
+    if existing := [file for file in tree if os.path.lexists(folder / file)]:
+        raise SetupError(
+            f"{files.shown(folder)} already holds {', '.join(existing)}, and ako overwrites nothing.",
+            "Name another folder.",
+        )
+
+
+def _create(
+    folder: Path,
+    name: str,
+    tree: files.Tree,
+    progress: Progress,
+    module: str | None = None,
+    remote: tuple[Repo, str] | None = None,
+) -> Created:
+    """`remote` is a host that lacks `upstream`, and its canonical URL."""
+    _require_room(folder, tree)
+    guides = _guides(name)
+    kept = [file for file in guides if os.path.lexists(folder / file)]
+    tree |= {file: data for file, data in guides.items() if file not in kept}
+    repo = Repo(root) if (root := upstream.ako4all_root(folder)) else None
+    branch, commit = f"opt/{name}" if repo else None, None
+    if repo and branch:
+        url, again = upstream.ako4all_url(), f"ako preflight {files.quoted(repo.root)}"
+        upstream.verify(repo, url, progress, again, f"{again} --fix")
+        repo.require_clean(ignoring=None if folder == root else folder)
+        if repo.tip(branch) and repo.branch() != branch:
+            raise Refusal(f"The branch {branch} exists already.", "Give the task another name: --name NAME")
+        tree[TASK_FILE] += f"upstream: {edit.scalar(urls.redact(url))}\n".encode()
+    tree[TASK_FILE] = edit.with_format(tree[TASK_FILE])
+    with transaction.changing(folder, repo) as pending:
+        _require_room(folder, tree)  # now that no other command can get in
+        pending.write(files.under(folder, tree | {schema.PLACE: schema.text().encode()}))
+        task = load(folder)
+        if remote:
+            pending.add_upstream(*remote)
+        if repo and branch:
+            commit = pending.commit(repo, branch, [folder], f"[baseline] {name}")
+    todo = "fill in the places marked FILL IN in ako.yaml and harness.py, then " * (b"FILL IN" in tree["harness.py"])
+    return Created(str(folder), name, sorted(tree), kept, module, branch, commit, todo + task.command("bench"))

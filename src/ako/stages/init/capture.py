@@ -1,0 +1,110 @@
+"""Running a model once, and making a harness from its calls of a kernel."""
+
+import math
+import os
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from ako.capture import harness, marking, selection
+from ako.common import files
+from ako.common.errors import SetupError
+from ako.common.records.capture import Call, Usage
+from ako.common.records.codec import from_data
+from ako.common.records.common import Progress
+from ako.profiling import modeltime
+from ako.reporting import formatting
+from ako.runner import instrumented
+from ako.system import machine, process
+
+
+@dataclass(frozen=True)
+class Captured:
+    harness: harness.Harness
+    usage: Usage
+    written: list[str]
+    grad: bool
+    python: str | None  # the model's interpreter, if it is not ako's
+    model: dict[str, str]  # the keys of validate.model
+    timed: bool  # whether they are enough to read the model's time
+
+
+@dataclass(frozen=True)
+class Target:
+    path: Path
+    function: str
+    host: Path
+    root: Path  # from which the file is imported
+
+
+def _home(command: str, host: Path) -> Path:
+    """Here, unless the command names a script that only the host's root has."""
+    scripts = [word.strip("'\"") for word in command.split() if word.strip("'\"").endswith((".py", ".sh"))]
+    return host if any(not Path(s).exists() and (host / s).exists() for s in scripts) else Path.cwd()
+
+
+def _require_calls(done: instrumented.Observed, target: Target) -> None:
+    reports, file = done.of("calls"), files.shown(target.path)
+    if done.status:
+        raise SetupError(
+            f"The command {process.describe_exit(done.status)}.\n{process.last_words(done.output)}".strip(),
+            "Mend it, and capture again.",
+        )
+    if problem := next((report["problem"] for report in reports if report["problem"]), None):
+        raise SetupError(
+            f"A call of `{target.function}` could not be recorded: {problem}.",
+            "Capture a function that calls it, or leave out --capture and write the harness by hand.",
+        )
+    if not any(call["values"] is not None for report in reports for call in report["calls"]):
+        imported = any(event[0] == "import" for event in done.events)
+        raise SetupError(
+            f"The command never called `{target.function}`." if imported else f"The command never imported {file}.",
+            "The host may fall back to other code. To see what runs: ako scan -- COMMAND",
+        )
+
+
+def _model(
+    command: str, home: Path, target: Target, task: Path, output: str, dump: Path
+) -> tuple[dict[str, str], bool]:
+    keys = {"command": command} | ({"cwd": os.path.relpath(home, task)} if home != target.host else {})
+    found = modeltime.guess(output, dump)
+    return keys | (found if found is not None else {"regex": r"took ([\d.]+) ms"}), found is not None
+
+
+def run(target: Target, command: str, task: Path, progress: Progress) -> Captured:
+    if not command.strip():
+        raise SetupError("--capture is empty.", 'Give the command that runs the model: --capture "python model.py"')
+    home, python = _home(command, target.host), instrumented.users_python()
+    with tempfile.TemporaryDirectory() as name, machine.turn(progress.step):
+        folder, stand_in = Path(name), Path(name, "source", target.path.name)
+        files.write(stand_in, marking.marked(target.path.read_bytes(), target.path.name, target.function))
+        values = {"AKO_CAPTURE": name, "TORCHDYNAMO_DISABLE": "1", **modeltime.places(folder)}
+        progress.step(f"Running {command}")
+        replaced = {str(target.path): str(stand_in)}
+        done = instrumented.run(
+            ["/bin/sh", "-c", command], home, python, math.inf, ["calls"], replaced, [target.root], values
+        )
+        _require_calls(done, target)
+        reports = done.of("calls")
+        calls = selection.pooled([from_data(Call, call) for report in reports for call in report["calls"]])
+        cases, left_out = selection.chosen(calls)
+        written = list(dict.fromkeys(name for call in calls for name in call.form if name in call.written))
+        made = harness.write(target.function, cases, written, folder)
+        model, timed = _model(command, home, target, task, done.output, Path(values["AKO_PERF_DUMP"]))
+    total = sum(call.count for call in calls)
+    folded = f" of {len(calls):,} sorts" if len(calls) > len(cases) else ""
+    progress.say(f"Recorded {formatting.count(total, 'call')}{folded} as {formatting.count(len(cases), 'case')}.")
+    for warning in made.warnings + [f"No case stands for {left_out:,} rare calls. Add them by hand."] * bool(left_out):
+        progress.warn(warning)
+    progress.say(
+        f"The model gate will read {modeltime.source(model)}."
+        if timed
+        else "To gate on the model, say under validate.model in ako.yaml how its time is read."
+    )
+    card, times = machine.gpu(), [report["model_us"] for report in reports]
+    device = card.name if card and all(report["on_gpu"] for report in reports) else "cpu"
+    usage = Usage([call.count for call in cases], sum(times) / 1e3 if all(times) else None, device)
+    theirs = reports[0]["python"]
+    other = theirs if Path(theirs).parent != Path(sys.executable).parent else None
+    return Captured(made, usage, written, any(call.grad for call in cases), other, model, timed)

@@ -1,0 +1,160 @@
+"""Merging the solution into the host, as one commit on a branch of its own."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ako.common import files
+from ako.common.errors import Refusal, SetupError
+from ako.common.records.bench import Bench
+from ako.common.records.common import Progress
+from ako.common.records.job import TIMEOUT
+from ako.common.records.loop import INSIDE
+from ako.common.records.stages import Port
+from ako.git.patches import apply, diff
+from ako.git.repo import Repo
+from ako.reporting import formatting
+from ako.stages import bench as bench_stage
+from ako.stages import upstream
+from ako.stages.port import host_commit, host_tests
+from ako.system import machine
+from ako.task import Task, fingerprint
+from ako.task.history import History
+
+ACCEPTABLE = ("slower", "same", "unclear", "unchecked")
+
+
+def standing(task: Task) -> tuple[Port, files.Tree] | None:
+    """The last port that the host still holds, and its solution."""
+    assert task.host
+    store, current, baseline = History(task.path), task.host.current(), task.baseline()
+    for port in store.latest("port", Port):
+        tree, held = store.tree(port.solution), store.tree(port.reworked or port.solution)
+        if tree and held and apply(current, baseline, held) == ({}, []):
+            if port.changed and not port.commit:  # ako was killed just after it
+                port = replace(port, commit=Repo(task.host.path).tip(port.branch))
+            return port, tree
+    return None
+
+
+def _base(task: Task, earlier: tuple[Port, files.Tree] | None, solution: files.Tree) -> files.Tree:
+    """What the solution is a change to."""
+    if not earlier:
+        return task.baseline()
+    port, tree = earlier
+    return (port.reworked and tree != solution and History(task.path).tree(port.reworked)) or tree
+
+
+def _require_verdict(task: Task, bench: Bench, accept: Sequence[str], progress: Progress) -> None:
+    if bench.verdict == "wrong":
+        assert bench.error
+        raise Refusal(f"Not ported. {bench.error.message}", bench.error.hint)
+    if bench.unreached:
+        progress.warn(f"No case ran these changes: {', '.join(bench.unreached)}. Add a case that reaches them.")
+    if bench.verdict in ACCEPTABLE and bench.verdict not in accept:
+        cause = f" {bench.error.message}" if bench.error else ""
+        raise Refusal(
+            f"Not ported: the verdict is `{bench.verdict}`.{cause}",
+            f"Improve the solution, or port it as it is: {task.command(f'port --accept {bench.verdict}')}",
+        )
+    if bench.verdict == "untimed":
+        progress.warn("The solution is correct but untimed. Time it on a GPU before you open a pull request.")
+
+
+def _message(task: Task, bench: Bench) -> str:
+    timed = [formatting.change(case) for case in bench.cases if case.speedup]
+    machine = f" on {bench.evidence.machine.get('gpu', 'a CPU')}"
+    title = f"Speed up {task.name}" if bench.verdict == "faster" else f"Rework {task.name}"
+    return "\n".join([title, "", f"Verdict of `ako bench --full`{machine}: {bench.verdict}.", *timed])
+
+
+def run(
+    task: Task,
+    progress: Progress,
+    dry_run: bool = False,
+    accept: Sequence[str] = (),
+    timeout: float = TIMEOUT,
+    with_tests: Path | None = None,
+) -> Port:
+    if unknown := [verdict for verdict in accept if verdict not in (*ACCEPTABLE, "faster", "untimed", "wrong")]:
+        raise SetupError(f"--accept {unknown[0]} names no verdict.", f"Choose from: {', '.join(ACCEPTABLE)}.")
+    if machine.flag(INSIDE) and not dry_run:
+        raise Refusal("An agent in `ako loop` may not change the host.", "Edit solution/; the loop's owner ports it.")
+    repositories, host = upstream.check(task, progress), task.host
+    if not host or not repositories.host:
+        raise SetupError("This task has no host to port into.", "Name one under `host:` in ako.yaml.")
+    repo, branch, solution = repositories.host[0], f"ako/{task.name}", task.solution()
+    repo.require_clean(ignoring=task.path)
+    current, earlier, digest = host.current(), standing(task), files.tree_digest(solution)
+    if not earlier and solution == task.baseline():
+        raise Refusal("There is nothing to port: the solution is the baseline.", "Edit the files in solution/.")
+    changes, conflicts = apply(current, _base(task, earlier, solution), solution)
+    tests = dict(earlier[0].tests) if earlier else {}
+    test_file = host_tests.prepare(task, repo, with_tests, tests) if with_tests else None
+    if earlier and not changes and not conflicts and not test_file:
+        return Port(
+            earlier[0].verdict, repo.branch() or branch, digest, [], "", False, dry_run, next=task.command("validate")
+        )
+    if missing := [host.files[name] for name in conflicts if name not in current]:
+        raise Refusal(
+            f"The host has no {missing[0]}.",
+            f"Correct host.files, or if it is in a submodule: {repo.command('submodule update --init --recursive')}",
+        )
+    if conflicts:
+        raise Refusal(
+            f"The solution conflicts with changes made in the host to {', '.join(host.files[n] for n in conflicts)}. "
+            "The host is untouched.",
+            "Copy the host's version into input/, make your edit on top of it in solution/, and port again.",
+        )
+    if (changes or test_file) and repo.tip(branch) and repo.branch() != branch:
+        raise Refusal(
+            f"The branch {branch} exists already, and the host is on {repo.branch() or 'a detached HEAD'}.",
+            f"Go on there with `{repo.command(f'switch {branch}')}`, or rename it to port afresh.",
+        )
+    bench = fingerprint.fresh_bench(task, fingerprint.gather(task, solution), full=True)
+    if bench and not (test_file and bench.shapes is None):
+        progress.say(f"Run {bench.run} is a full check of exactly this solution: {bench.verdict}.")
+    else:
+        progress.show(bench := bench_stage.kept(task, solution, "full", progress, timeout))
+    accept = [*accept, *earlier[0].accepted] if earlier and not changes else accept
+    _require_verdict(task, bench, accept, progress)
+    places = {host.files[name]: data for name, data in changes.items()}
+    differing = (
+        name for name, data in changes.items() if (data or b"").splitlines() != solution.get(name, b"").splitlines()
+    )
+    if merged := [host.files[name] for name in differing]:
+        progress.say(f"Merged with the host's own changes to {', '.join(merged)}; validate checks the result.")
+    if test_file and (text := test_file.text(bench)) != files.read(host.path / test_file.place):
+        places[test_file.place], tests[test_file.place] = text, files.digest(text)
+    shown = diff({place: (files.read(host.path / place), data) for place, data in places.items()})
+    message = _message(task, bench) if changes else f"Add tests of {task.name}"
+    came_from = earlier[0].came_from if earlier else repo.branch() or repo.resolve()
+    again = ["port", *(f"--accept={verdict}" for verdict in accept if verdict == bench.verdict)]
+    again += ["--with-tests", test_file.place] if test_file else []
+    following = task.command(shlex.join(again) if dry_run and places else "validate")
+    port = Port(
+        bench.verdict,
+        branch,
+        digest,
+        list(places),
+        shown,
+        changed=bool(places) and not dry_run,
+        dry_run=dry_run,
+        came_from=came_from,
+        accepted=[*accept],
+        unreached=bench.unreached,
+        next=following,
+        tests=tests,
+        reworked=earlier[0].reworked if earlier and not changes else None,
+    )
+    if port.changed:
+        progress.step("Committing")
+        port = host_commit.commit(task, repo, port, places, message, current, progress)
+    elif not dry_run and not earlier:
+        History(task.path).keep("port", digest, port, verdict=bench.verdict)
+    if test_file and port.commit:
+        progress.say(
+            f"To gate on the new tests, add this under validate.tests: pytest -q {shlex.quote(test_file.place)}"
+        )
+    return port

@@ -1,0 +1,38 @@
+"""The gates of `ako validate`, a file for each, and their order."""
+
+from ako.common import files
+from ako.common.records.bench import Bench
+from ako.common.records.common import Evidence, Progress
+from ako.common.records.model import Gate, ModelResult
+from ako.stages import bench as bench_stage
+from ako.stages.validate.gates import benchmark, correctness, imports, model, tests
+from ako.task import Task, fingerprint
+
+
+def run(
+    task: Task,
+    progress: Progress,
+    ported: files.Tree,
+    without: files.Tree,
+    accepted: list[str],
+    full: bool,
+    timeout: float,
+) -> tuple[list[Gate], Evidence, Bench | None, ModelResult | None]:
+    """Nothing follows a failed import, and the model runs only if no gate has failed."""
+    known = fingerprint.gather(task, ported)
+    gates, bench, result = [imports.check(task, ported, progress, timeout)], None, None
+    if gates[0].status != "failed":
+        if bench := fingerprint.fresh_bench(task, known, full):
+            progress.say(f"Run {bench.run} checked and timed exactly these files.")
+        else:
+            bench = bench_stage.kept(task, ported, "full" if full else "cases", progress, timeout)
+        known = bench.evidence
+        gates += [
+            correctness.check(task, ported, bench),
+            benchmark.check(bench, accepted),
+            tests.check(task, ported, full, progress),
+        ]
+    if bench and not any(gate.status == "failed" for gate in gates):
+        gate, result = model.gate(task, without, ported, bench, progress)
+        gates.append(gate)
+    return gates, known, bench, result

@@ -1,0 +1,1 @@
+"""The machine: child processes, GPUs, tools and ako's installed files."""

@@ -1,0 +1,206 @@
+"""The machine: its GPU, libraries and NVIDIA tools, all found without importing torch."""
+
+import functools
+import json
+import os
+import platform
+import re
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from ako import __version__
+from ako.common import gpulock
+from ako.common.errors import SetupError
+from ako.common.records.stages import Gpu, Machine
+from ako.system import process
+
+NCU_PERMISSION_HINT = (
+    "Run as root (in a container, with --cap-add SYS_ADMIN), or have an administrator load the nvidia module "
+    "with NVreg_RestrictProfilingToAdminUsers=0."
+)
+CI_FLAGS = ("CI", "SGLANG_IS_IN_CI")
+FULL_TESTS_FLAG = "SGLANG_JIT_KERNEL_RUN_FULL_TESTS"
+_LIBRARIES = ("torch", "triton")
+_SEARCH_PATH = "import json, platform, sys; print(); print(json.dumps([platform.python_version(), sys.path[1:]]))"
+_THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
+_CAP_SYS_ADMIN, _CAP_PERFMON = 21, 38
+
+
+def flag(name: str) -> bool:
+    return os.environ.get(name, "").strip().lower() in ("1", "true", "yes", "y", "on")
+
+
+def in_ci() -> bool:
+    return any(map(flag, CI_FLAGS))
+
+
+@functools.cache
+def _nvml() -> Any:
+    if not (os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/dxg")):
+        return None
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        return None
+    return pynvml
+
+
+def uuids() -> list[str]:
+    """Every GPU of the machine, in nvidia-smi's order."""
+    if nvml := _nvml():
+        with suppress(nvml.NVMLError):
+            return [
+                nvml.nvmlDeviceGetUUID(nvml.nvmlDeviceGetHandleByIndex(n)) for n in range(nvml.nvmlDeviceGetCount())
+            ]
+    return []
+
+
+def _named(name: str, known: list[str]) -> str | None:
+    found = (uuid for index, uuid in enumerate(known) if name == str(index) or (name and uuid.startswith(name)))
+    return name if name.startswith("MIG-") else next(found, None)
+
+
+def cards(listed: str, known: list[str]) -> list[str]:
+    """Those of the `known` UUIDs that --gpus means. Its numbers count the visible GPUs, as torch's do."""
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        known = [uuid for name in visible.split(",") if (uuid := _named(name.strip(), known))]
+    if not known:
+        raise SetupError("--gpus names GPUs, and none is visible here.", "Leave it out.")
+    names = known if listed.strip() == "all" else listed.replace(",", " ").split() or [listed]
+    found = {name: _named(name, known) for name in names}
+    if unknown := [name for name, uuid in found.items() if uuid not in known]:
+        numbers = ",".join(map(str, range(len(known))))
+        raise SetupError(f"There is no GPU {unknown[0]!r}.", f"Give all, or some of {numbers}, or their UUIDs.")
+    return list(dict.fromkeys(filter(None, found.values())))
+
+
+@contextmanager
+def _card() -> Iterator[tuple[Any, Any]]:
+    """NVML and the first visible card, or None for both. A query that the card does not support ends the block."""
+    nvml, handle = _nvml(), None
+    wanted = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
+    if not nvml or not wanted:
+        yield None, None
+        return
+    with suppress(nvml.NVMLError):
+        handle = nvml.nvmlDeviceGetHandleByUUID(uuid) if (uuid := _named(wanted, uuids())) else None
+    with suppress(nvml.NVMLError):
+        yield (nvml if handle else None), handle
+
+
+def gpu() -> Gpu | None:
+    """The GPU that a worker will use."""
+    memory, pids = 0, []
+    with _card() as (nvml, card):
+        if nvml:
+            memory = nvml.nvmlDeviceGetMemoryInfo(card).total >> 20
+            pids = [found.pid for found in nvml.nvmlDeviceGetComputeRunningProcesses(card)]
+    with _card() as (nvml, card):
+        if nvml:
+            name, uuid = nvml.nvmlDeviceGetName(card), nvml.nvmlDeviceGetUUID(card)
+            return Gpu(name, uuid, nvml.nvmlSystemGetDriverVersion(), memory, [pid for pid in pids if not _ours(pid)])
+    return None
+
+
+def turn(on_wait: Callable[[str], None]) -> AbstractContextManager[None]:
+    """The GPU for a user's program alone."""
+    card = gpu()
+    return gpulock.turn(card.uuid if card else None, True, lambda: on_wait("Waiting for another run to leave the card"))
+
+
+def _ours(pid: int) -> bool:
+    """Whether a process is a worker of ako's. Those take turns, and so disturb no measurement."""
+    try:
+        command = Path(f"/proc/{pid}/cmdline").read_bytes()
+        return b"ako/worker/launch.py" in command or not command  # one that is ending has none
+    except OSError:
+        return False
+
+
+def throttling_warning() -> list[str]:
+    with _card() as (nvml, card):
+        if nvml:
+            reasons = nvml.nvmlDeviceGetCurrentClocksThrottleReasons(card)
+            if names := ", ".join(sorted({name for bit, name in _THROTTLES.items() if reasons & bit})):
+                return [f"The GPU was throttled ({names}). Trust the ratios more than the times, or let it cool."]
+    return []
+
+
+@functools.cache
+def search_path(python: str) -> tuple[str, list[str]]:
+    """An interpreter's version and sys.path."""
+    if python == sys.executable:
+        return platform.python_version(), sys.path[1:]
+    done = process.run([python, "-c", _SEARCH_PATH], Path("/"), os.environ, 60)
+    try:
+        version, path = json.loads(done.output.splitlines()[-1])
+    except (ValueError, IndexError, TypeError) as error:
+        raise SetupError(
+            f"{python} does not run as Python: {process.last_lines(done.output, 3)}", "Correct host.python in ako.yaml."
+        ) from error
+    return version, path
+
+
+def versions(python: str) -> dict[str, str]:
+    version, path = search_path(python)
+    found = {"python": version}
+    for folder in path:
+        with suppress(OSError):
+            for name in os.listdir(folder):
+                if (match := re.fullmatch(r"(?:pytorch_)?(\w+)-(.+)\.dist-info", name)) and match[1] in _LIBRARIES:
+                    found.setdefault(match[1], match[2])
+    return found
+
+
+def identity(python: str) -> dict[str, str]:
+    """What a measurement depends on, of this machine."""
+    card = gpu()
+    return {**({"gpu": card.name, "driver": card.driver} if card else {}), **versions(python), "ako": __version__}
+
+
+def tool(name: str) -> str | None:
+    """A program of the CUDA toolkit, on PATH or in the toolkit's usual place."""
+    home = os.environ.get("CUDA_HOME") or "/usr/local/cuda"
+    return shutil.which(name) or shutil.which(name, path=f"{home}/bin")
+
+
+def _ncu_permitted() -> bool | None:
+    try:
+        restricted = re.search(r"RmProfilingAdminOnly: (\d)", Path("/proc/driver/nvidia/params").read_text())
+        held = re.search(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text())
+    except OSError:
+        return None
+    if not restricted or not held:
+        return None
+    return restricted[1] == "0" or bool(int(held[1], 16) & (1 << _CAP_SYS_ADMIN | 1 << _CAP_PERFMON))
+
+
+def others_warning(card: Gpu | None, working: bool = False) -> list[str]:
+    if not card or not card.processes:
+        return []
+    if working and len(card.processes) == 1 and not Path(f"/proc/{card.processes[0]}").exists():
+        return []  # in a container the driver knows the worker by another number
+    pids = ", ".join(map(str, card.processes))
+    return [f"Other processes are on the GPU (pid {pids}) and may disturb timings. Stop them, or choose another GPU."]
+
+
+def survey(python: str) -> Machine:
+    card, found, ncu = gpu(), versions(python), tool("ncu")
+    permitted = _ncu_permitted() if ncu and card else None
+    warnings = others_warning(card)
+    if not card:
+        warnings.append("No GPU: Triton kernels are checked in the interpreter and not timed. Time them on a GPU.")
+    elif found.get("torch", "").endswith("+cpu"):
+        warnings.append("This torch is a CPU build and cannot use the GPU. Install a CUDA build.")
+    warnings += [f"{python} has no {name}. Install it: pip install {name}" for name in _LIBRARIES if name not in found]
+    if not ncu:
+        warnings.append("No ncu: `ako profile` shows only what the compiler knows. Install Nsight Compute.")
+    elif permitted is False:
+        warnings.append(f"ncu may not read the GPU's counters. {NCU_PERMISSION_HINT}")
+    return Machine(card, found, ncu, permitted, warnings)

@@ -1,0 +1,191 @@
+"""A task's .ako folder: every run, and a snapshot of every solution that ran.
+
+format          the version of this layout
+index.jsonl     one line for each run
+runs/N.json     the whole record of run N
+snapshots/H/    a side's files, named by their hash
+loop.json       the agent loop, until it ends
+pending/        a change that is under way
+"""
+
+import fcntl
+import functools
+import itertools
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ako.common import files, locks
+from ako.common.errors import Refusal, SetupError
+from ako.common.records.codec import from_data, to_data
+from ako.common.records.common import Entry
+from ako.common.records.loop import INSIDE, State
+
+FORMAT = 1
+STALLS_BEFORE_PROFILE = 3
+_LOOK_BACK = 200  # records; work that is older is done again
+T = TypeVar("T")
+
+
+class History:
+    def __init__(self, task: Path) -> None:
+        self.path = task / ".ako"
+        stored = (files.read(self.path / "format") or b"").decode(errors="replace").strip()
+        if stored not in ("", str(FORMAT)):
+            raise SetupError(
+                f"{files.shown(self.path)} has format {stored}, and this ako reads format {FORMAT}.", "Upgrade ako."
+            )
+
+    def folder(self, name: str) -> Path:
+        if not (self.path / "format").exists():
+            files.write(self.path / ".gitignore", b"*\n")  # another command may be writing the same two
+            files.write(self.path / "format", f"{FORMAT}\n".encode())
+        (self.path / name).mkdir(parents=True, exist_ok=True)
+        return self.path / name
+
+    def remove_if_unused(self) -> None:
+        """Of a task that did not come to be."""
+        if not any((self.path / name).exists() for name in ("../ako.yaml", "snapshots", "pending/plan.json")):
+            shutil.rmtree(self.path, ignore_errors=True)
+
+    def locked(self) -> AbstractContextManager[None]:
+        """Keep other commands on this task out while numbers are handed out and files are written."""
+        return locks.holding(self.folder(".") / "lock")
+
+    def is_ours(self) -> bool:
+        return self.path / "lock" in locks.held()
+
+    def turn(self, work: str, on_wait: Callable[[str], None]) -> AbstractContextManager[None]:
+        """For long work, of which a task takes one at a time."""
+        return locks.holding(self.folder(".") / f"{work}.lock", lambda: on_wait(f"Waiting for another {work} to end"))
+
+    def snapshot(self, tree: files.Tree) -> Path:
+        """A folder that holds exactly `tree`. Its name is the tree's hash."""
+        folder = self.folder(f"snapshots/{files.tree_digest(tree)}")
+        if (found := files.read_tree(folder)) != tree:
+            files.write_tree(folder, {**dict.fromkeys(found), **tree})
+        return folder
+
+    def tree(self, digest: str) -> files.Tree | None:
+        """A snapshot's files, or None if they are gone or damaged."""
+        tree = files.read_tree(self.path / "snapshots" / digest)
+        return tree if files.tree_digest(tree) == digest else None
+
+    def index(self) -> bytes:
+        return files.read(self.path / "index.jsonl") or b""
+
+    def rewrite_index(self, data: bytes) -> None:
+        files.write(self.folder(".") / "index.jsonl", data)
+
+    def entries(self) -> list[Entry]:
+        return parsed(self.index())
+
+    def next_run(self) -> int:
+        return max((entry.run for entry in self.entries()), default=0) + 1
+
+    def record_file(self, run: int, record: Any) -> dict[Path, bytes]:
+        return {self.folder("runs") / f"{run}.json": json.dumps(to_data(record), indent=1).encode()}
+
+    def additions(self, run: int, kind: str, solution: str, record: Any, **summary: Any) -> dict[Path, bytes]:
+        """The files that store a run. Write them inside `locked`, with the number from `next_run`."""
+        entry = Entry(run, kind, datetime.now(UTC).isoformat(timespec="seconds"), solution, **summary)
+        index = self.index()
+        index += b"\n" * (index[-1:] not in (b"", b"\n")) + json.dumps(to_data(entry)).encode() + b"\n"
+        return self.record_file(run, record) | {self.path / "index.jsonl": index}
+
+    def keep(self, kind: str, solution: str, record: Any, **summary: Any) -> int:
+        with self.locked():
+            run = self.next_run()
+            for path, data in self.additions(run, kind, solution, record, **summary).items():
+                files.write(path, data)
+        return run
+
+    def _read(self, name: str, kind: type[T]) -> T | None:
+        try:
+            return from_data(kind, json.loads((self.path / name).read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return None
+
+    def record(self, run: int, kind: type[T]) -> T | None:
+        return self._read(f"runs/{run}.json", kind)
+
+    def loop(self) -> State | None:
+        return self._read("loop.json", State)
+
+    def save_loop(self, state: State | None) -> None:
+        files.write(self.folder(".") / "loop.json", json.dumps(to_data(state)).encode() if state else None)
+
+    @contextmanager
+    def apart_from_loops(self, loop: bool = False) -> Iterator[None]:
+        """A loop takes back whatever it did not do itself, so other changes are refused while one is at work.
+
+        Its own agent may go ahead. Commands share the lock, and a loop holds it alone.
+        """
+        with (self.folder(".") / "loop.lock").open("w+") as lock:
+            try:
+                if loop or not os.environ.get(INSIDE):
+                    fcntl.flock(lock, (fcntl.LOCK_EX if loop else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+            except BlockingIOError:
+                other = "Another loop or command" if loop else "A loop"
+                raise Refusal(f"{other} is at work on this task.", "Wait for it, or interrupt it.") from None
+            yield
+
+    def latest(self, name: str, kind: type[T], solution: str | None = None) -> Iterator[T]:
+        """The newest records of one kind, in that order."""
+        found = (
+            entry for entry in reversed(self.entries()) if entry.kind == name and solution in (None, entry.solution)
+        )
+        return filter(None, (self.record(entry.run, kind) for entry in itertools.islice(found, _LOOK_BACK)))
+
+
+@functools.lru_cache(1 << 17)
+def _entry(line: bytes) -> Entry | None:
+    """None for a line that is damaged."""
+    try:
+        entry = Entry(**{key: value for key, value in json.loads(line).items() if key in Entry.__annotations__})
+    except (ValueError, TypeError, AttributeError):
+        return None
+    return entry if isinstance(entry.run, int) else None
+
+
+def parsed(index: bytes) -> list[Entry]:
+    return list(filter(None, map(_entry, index.splitlines())))
+
+
+def iterations(entries: list[Entry]) -> list[Entry]:
+    return [entry for entry in entries if entry.iteration is not None]
+
+
+def next_iteration(entries: list[Entry]) -> int:
+    return max((entry.iteration or 0 for entry in entries), default=0) + 1
+
+
+def standing(entries: list[Entry]) -> list[Entry]:
+    """The iterations that were correct, and that no later run has shown to be wrong."""
+    wrong = {entry.solution: entry.run for entry in entries if entry.verdict == "wrong"}
+    return [
+        entry
+        for entry in iterations(entries)
+        if entry.kind == "bench" and entry.verdict != "unchecked" and wrong.get(entry.solution, 0) < entry.run
+    ]
+
+
+def best(entries: list[Entry]) -> Entry | None:
+    """Each gain beat the one before it, so the best is the last that still stands."""
+    return next((entry for entry in reversed(standing(entries)) if entry.gain), None)
+
+
+def kept(entries: list[Entry]) -> Entry | None:
+    """The best iteration, or where nothing was timed the latest correct one."""
+    return best(entries) or next((entry for entry in reversed(standing(entries)) if entry.verdict == "untimed"), None)
+
+
+def stalls(entries: list[Entry]) -> int:
+    """How many iterations in a row have ended without a gain."""
+    logged = iterations(entries)
+    return next((count for count, entry in enumerate(reversed(logged)) if entry.gain), len(logged))

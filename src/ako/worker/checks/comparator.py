@@ -1,0 +1,226 @@
+"""What a solution's results are held against: the expected values, and how close the baseline came to them."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import torch
+
+from ako.common.records.cases import dtype_name
+from ako.common.records.job import DEFAULT_BOUNDS, Kernel, Tolerance
+from ako.worker.arguments import RESULT, belongs, bits
+from ako.worker.checks.metrics import Errors, Ruler, locate, measure
+from ako.worker.faults import Wrong
+
+Results = dict[str, Any]
+Shake = Literal["float32", "own type"]
+_DEFAULTS = {getattr(torch, name): bounds for name, bounds in DEFAULT_BOUNDS.items()}
+_NORM_FACTOR = 3.0  # two more roundings make it 1.7, and a sum kept in the result's own type 5 or more
+_OUTLIER_FACTOR = 8.0
+_ONE_ROUNDING = 0.21  # the norm of its errors, in units of the type's epsilon
+_ARITHMETIC = {torch.float64: 1e-12}  # what another order of summation or a fast exp costs; in float32, 2e-5
+_FLIPS = 0.005
+_NONSENSE = 0.25
+
+
+def _tensor(leaf: Any) -> torch.Tensor | None:
+    if isinstance(leaf, float):
+        return torch.tensor(leaf, dtype=torch.float32)
+    if isinstance(leaf, torch.Tensor):
+        return leaf if leaf.layout == torch.strided else leaf.to_dense()
+    return None
+
+
+def _real(dtype: torch.dtype) -> torch.dtype:
+    return dtype.to_real() if dtype.is_complex else dtype
+
+
+def _floor(dtype: torch.dtype, share_of_eps: float) -> float:
+    return max(torch.finfo(dtype).eps * share_of_eps, _ARITHMETIC.get(dtype, 2e-5))
+
+
+def _norm_factor(errors: Errors) -> float:
+    return _NORM_FACTOR + 12 / math.sqrt(errors.weight)  # a norm over few elements varies a lot
+
+
+def _strides(tensor: torch.Tensor) -> list[int]:
+    return [stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]
+
+
+def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return torch.equal(bits(first), bits(second))
+
+
+def require_same_form(got: Results, baseline: Results, strides: bool) -> None:
+    if got.keys() != baseline.keys():
+        found, expected = (", ".join(side) or "nothing" for side in (got, baseline))
+        raise Wrong("structure", f"it gives {found}, where the baseline gives {expected}")
+    for name, model in baseline.items():
+        leaf = got[name]
+        if type(leaf).__name__ != type(model).__name__ and not {type(leaf), type(model)} <= {
+            torch.Tensor,
+            torch.nn.Parameter,
+        }:
+            raise Wrong("type", f"{name} is a {type(leaf).__name__}, not a {type(model).__name__}")
+        if isinstance(model, torch.Tensor):
+            for aspect in ("shape", "dtype", "device", "layout"):
+                if (found := getattr(leaf, aspect)) != (expected := getattr(model, aspect)):
+                    shown = [list(value) if isinstance(value, tuple) else value for value in (found, expected)]
+                    raise Wrong(aspect, f"{name} has {aspect} {shown[0]}, not {shown[1]}")
+            special = strides and model.layout == torch.strided and not model.is_contiguous()
+            if special and _strides(leaf) != _strides(model):
+                raise Wrong("strides", f"{name} has strides {list(leaf.stride())}, not {list(model.stride())}")
+        elif isinstance(model, int | str | tuple | torch.dtype) and leaf != model:
+            raise Wrong("value", f"{name} is {leaf!r}, not {model!r}")
+
+
+@dataclass
+class Standard:
+    kernel: Kernel
+    baseline: Results
+    want: Results
+    generated: bool
+    quantised: bool  # whether 8-bit integers may be codes for rounded floats
+    shaken: Callable[[Shake], Results | None]  # the expected values for inputs that are off by one rounding
+
+    def __post_init__(self) -> None:
+        self._shaken = functools.cache(self.shaken)
+        self._theirs: dict[str, Errors] = {}
+        self._pairs = {
+            name: (model, want)
+            for name, leaf in self.baseline.items()
+            if (model := _tensor(leaf)) is not None and (want := _tensor(self.want.get(name, leaf))) is not None
+        }
+
+    def _bounds(self, name: str, dtype: torch.dtype) -> Tolerance:
+        table = self.kernel.tolerance
+        own = [bounds for key, bounds in table.items() if belongs(name, [key])]
+        shared = table.get("*") if dtype.is_floating_point and dtype.itemsize > 1 else None
+        return own[0] if own else table.get(dtype_name(str(dtype)) or "") or shared or Tolerance()
+
+    def _ruler(self, name: str) -> Ruler:
+        dtype = _real(self._pairs[name][0].dtype)
+        bounds = self._bounds(name, dtype)
+        coded = dtype.is_floating_point or (self.quantised and dtype != torch.bool)
+        if dtype.itemsize == 1 and coded and bounds.rtol is None and bounds.atol is None:
+            return Ruler(dtype, atol=1, codes=True, generated=self.generated)
+        rtol, atol = _DEFAULTS.get(dtype, _DEFAULTS[torch.float32]) if dtype.is_floating_point else (0.0, 0.0)
+        rtol, atol = (default if own is None else own for own, default in ((bounds.rtol, rtol), (bounds.atol, atol)))
+        return Ruler(dtype, rtol, atol, generated=self.generated)
+
+    def _unavoidable(self, name: str, shake: Shake = "float32") -> Errors:
+        """The errors that come of the problem's own conditioning, and of ties in rounding."""
+        shaken, want = _tensor((self._shaken(shake) or {}).get(name)), self._pairs[name][1]
+        errors = measure(shaken, want, self._ruler(name)) if shaken is not None and shaken.shape == want.shape else None
+        return errors if errors and math.isfinite(errors.norm) else Errors()
+
+    def _cancellation(self, name: str, errors: Errors, theirs: Errors) -> Errors:
+        """What single elements may be off by. Where large terms cancel, one more rounding shows in a few of them.
+
+        That is granted only on generated inputs, and to a result that is accurate as a whole.
+        """
+        accurate = errors.norm <= _norm_factor(errors) * max(
+            theirs.norm, _floor(self._ruler(name).dtype, _ONE_ROUNDING)
+        )
+        return self._unavoidable(name, "own type" if self.generated and accurate else "float32")
+
+    def admit_baseline(self) -> None:
+        """Raise Wrong if the baseline itself does not match the expected values."""
+        silent = self.kernel.mutates and any(side.get(RESULT, 0) is None for side in (self.baseline, self.want))
+        if self.baseline.keys() != self.want.keys() and not silent:
+            found, expected = (", ".join(side) or "nothing" for side in (self.baseline, self.want))
+            raise Wrong("structure", f"it gives {found}, where the reference gives {expected}")
+        for name, leaf in self.baseline.items():
+            if (_tensor(leaf) is None) != (_tensor(self.want.get(name, leaf)) is None) and not silent:
+                raise Wrong("type", f"{name} is a {type(leaf).__name__}, and the reference's is not")
+        for name, (model, want) in self._pairs.items():
+            if model.shape != want.shape:
+                raise Wrong("shape", f"{name} has shape {list(model.shape)}, and the reference's {list(want.shape)}")
+            ruler = self._ruler(name)
+            errors = self._theirs[name] = Errors() if want is model else measure(model, want, ruler)
+            self._within_tolerance(name, model, errors, 1.0)
+            if ruler.codes:
+                self._few_flips(name, model, errors, Errors())
+            elif errors.norm > _NONSENSE and ruler.dtype.is_floating_point:
+                raise Wrong("accuracy", f"{name} is off by {errors.norm:.0%} of its size")
+
+    def hold(self, got: Results, strides: bool) -> dict[str, tuple[Errors, Errors]]:
+        """Raise Wrong unless `got` is right. Returns its errors and the baseline's, for the floats that differ."""
+        require_same_form(got, self.baseline, strides)
+        differing = {}
+        for name, (model, want) in self._pairs.items():
+            tensor, ruler = _tensor(got[name]), self._ruler(name)
+            assert tensor is not None
+            if same_bits(tensor, model):
+                continue
+            if self.kernel.exact:
+                _require_exact(name, tensor, model)
+                continue
+            errors, theirs = measure(tensor, want, ruler), self._theirs[name]
+            rounded = ruler.dtype.is_floating_point and not ruler.codes
+            slack = max(1.0, _NORM_FACTOR * theirs.excess) if self.generated and rounded else 1.0
+            if self.generated and rounded and slack < errors.excess < math.inf:
+                slack = max(slack, _NORM_FACTOR * self._cancellation(name, errors, theirs).excess)
+            self._within_tolerance(name, tensor, errors, slack)
+            if ruler.codes:
+                self._few_flips(name, tensor, errors, theirs)
+            elif rounded:
+                self._accurate(name, tensor, errors, theirs)
+                differing[name] = errors, theirs
+        return differing
+
+    def _within_tolerance(self, name: str, got: torch.Tensor, errors: Errors, slack: float) -> None:
+        if errors.excess > slack:
+            ruler = self._ruler(name)
+            complaint = f"is outside the tolerance (rtol {ruler.rtol:g}, atol {ruler.atol:g})"
+            if ruler.codes or not (ruler.rtol or ruler.atol):
+                complaint = "has codes that are off by more than one" if ruler.codes else "has other values"
+            raise Wrong("tolerance", f"{name} {complaint}", *locate(got, self._pairs[name][1], ruler))
+
+    def _few_flips(self, name: str, got: torch.Tensor, errors: Errors, theirs: Errors) -> None:
+        allowed = _FLIPS + 2 / max(got.numel(), 1) + _NORM_FACTOR * theirs.share
+        if errors.share > allowed and errors.share > allowed + _NORM_FACTOR * self._unavoidable(name).share:
+            place = locate(got, self._pairs[name][1], replace(self._ruler(name), atol=0.5))
+            raise Wrong("codes", f"{errors.share:.1%} of the codes in {name} are off by one, over {_FLIPS:.1%}", *place)
+
+    def _accurate(self, name: str, got: torch.Tensor, errors: Errors, theirs: Errors) -> None:
+        ruler = self._ruler(name)
+        granted = self._bounds(name, ruler.dtype).relative or 0.0
+
+        def limits(known: Errors) -> tuple[float, float]:
+            norm = max(theirs.norm, known.norm, _floor(ruler.dtype, _ONE_ROUNDING))
+            outlier = max(theirs.outlier, known.outlier, _floor(ruler.dtype, 0.5))
+            return max(_norm_factor(errors) * norm, granted), _OUTLIER_FACTOR * max(outlier, granted)
+
+        norm, outlier = limits(Errors())
+        if errors.norm > norm or errors.outlier > outlier:
+            norm, outlier = limits(self._unavoidable(name))[0], limits(self._cancellation(name, errors, theirs))[1]
+        if errors.norm > norm:
+            complaint = f"is off by {errors.norm:.2g} of its size, and the baseline by {theirs.norm:.2g}"
+            outlier = min(outlier, norm / 2)
+        elif errors.outlier > outlier:
+            complaint = (
+                f"has elements that are off by {errors.outlier:.2g} of their size, the baseline {theirs.outlier:.2g}"
+            )
+        else:
+            return
+        raise Wrong("accuracy", f"{name} {complaint}", *locate(got, self._pairs[name][1], ruler, outlier))
+
+    def bias_floor(self, name: str) -> float:
+        dtype = self._ruler(name).dtype
+        return max(_floor(dtype, 1 / 16), self._bounds(name, dtype).relative or 0.0)
+
+    def worst(self, name: str, got: Results) -> tuple[str, str]:
+        return locate(torch.as_tensor(got[name]), self._pairs[name][1], self._ruler(name), self.bias_floor(name))
+
+
+def _require_exact(name: str, got: torch.Tensor, model: torch.Tensor) -> None:
+    if got.is_floating_point():  # NaNs need not agree in their payload
+        got = torch.where(got.float().isnan() & model.float().isnan(), bits(model), bits(got)).view(got.dtype)
+    if not same_bits(got, model):
+        worst, where = locate(got, model, Ruler(_real(got.dtype)))
+        if where.startswith("0 of"):
+            worst, where = locate(bits(got), bits(model), Ruler(torch.int64))[0], "only the signs of zeros"
+        raise Wrong("exact", f"{name} is not bit for bit what the baseline gives", worst, where)

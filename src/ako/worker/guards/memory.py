@@ -1,0 +1,153 @@
+"""Poison in fresh memory, and guard bands round it."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from ako.worker.arguments import Arguments, address, belongs, over, same_bytes, storage_bytes
+from ako.worker.faults import Interruption, Wrong
+from ako.worker.languages.triton.launches import replaced
+from ako.worker.loading.sides import Side
+
+NAN = 0xFF  # in every byte, this makes a NaN in every float type
+HUGE = 0x7B  # and this a very large number, which a maximum does not pass over as it does a NaN
+_KINDS_OF_HUGE = 11  # the bytes just under it make very large numbers too
+_BAND = 1 << 14
+_UNSET = {torch: "empty empty_like empty_strided", torch.Tensor: "new_empty new_empty_strided"}
+_FILLED = {torch: "zeros zeros_like ones ones_like full full_like", torch.Tensor: "new_zeros new_ones new_full"}
+
+
+class Trespass(Interruption):
+    """The interpreter was about to store into a guard band."""
+
+    def __init__(self, wrong: Wrong) -> None:
+        self.wrong = wrong
+
+
+@dataclass
+class _Block:
+    name: str
+    whole: torch.Tensor
+    band: int  # the byte that its guard bands hold
+
+    def __post_init__(self) -> None:
+        self.start = self.whole.data_ptr() + _BAND
+        self.end = self.start + self.whole.numel() - 2 * _BAND
+
+    @property
+    def inside(self) -> torch.Tensor:
+        return self.whole[_BAND:-_BAND]
+
+    @property
+    def storage(self) -> torch.UntypedStorage:
+        return self.whole.untyped_storage()[_BAND : self.whole.numel() - _BAND]  # type: ignore[no-any-return]
+
+
+@dataclass
+class Memory:
+    """The memory of one call: a copy of its arguments, and what it allocates."""
+
+    poison: int
+    stray_read: str | None = None
+    _blocks: list[_Block] = field(default_factory=list)
+    _copies: dict[int, _Block] = field(default_factory=dict)
+
+    def _block(self, name: str, size: int, device: torch.device) -> _Block:
+        """Huge bands differ from one block to the next, or an overrun that copies one into another would not show."""
+        band = self.poison - len(self._blocks) % _KINDS_OF_HUGE * (self.poison == HUGE)
+        whole = torch._C._VariableFunctions.full((size + 2 * _BAND,), band, dtype=torch.uint8, device=device)
+        self._blocks.append(block := _Block(name, whole, band))
+        if band != self.poison:
+            block.inside.fill_(self.poison)
+        return block
+
+    def take(self, arguments: Arguments, side: Side) -> Arguments:
+        for name, tensor in arguments.tensors().items():
+            if address(tensor) and address(tensor) not in self._copies:
+                self._copies[address(tensor)] = self._block(name, tensor.untyped_storage().nbytes(), tensor.device)
+        self.refill(arguments)
+        return arguments.moved({key: block.storage for key, block in self._copies.items()}, side)
+
+    def fits(self, arguments: Arguments) -> bool:
+        sizes = [block.end - block.start for block in self._copies.values()]
+        return sizes == [data.numel() for data in arguments.storages().values()]
+
+    def refill(self, arguments: Arguments) -> None:
+        """Put other values at the same addresses."""
+        for block, data in zip(self._copies.values(), arguments.storages().values(), strict=True):
+            block.inside.copy_(data)
+
+    @contextmanager
+    def allocating(self) -> Iterator[None]:
+        def guarded(original: Callable[..., Any], filled: bool) -> Callable[..., Any]:
+            def allocate(*args: Any, **kwargs: Any) -> Any:
+                tensor = original(*args, **kwargs)
+                if torch.compiler.is_compiling() or type(tensor) is not torch.Tensor or "out" in kwargs:
+                    return tensor
+                caller = sys._getframe(1)
+                if str(caller.f_globals.get("__name__")).startswith(("torch.", "triton.", "ako.")):
+                    return tensor
+                if tensor.layout != torch.strided or tensor.is_meta or kwargs.get("pin_memory") or not tensor.numel():
+                    return tensor
+                name = f"the tensor allocated in {caller.f_code.co_name}, line {caller.f_lineno}"
+                block = self._block(name, tensor.untyped_storage().nbytes(), tensor.device)
+                if filled:
+                    block.inside.copy_(storage_bytes(tensor))
+                return over(block.storage, tensor)
+
+            return allocate
+
+        with ExitStack() as stack:
+            for filled, table in ((False, _UNSET), (True, _FILLED)):
+                for owner, names in table.items():
+                    for name in names.split():
+                        stack.enter_context(replaced(owner, name, guarded(getattr(owner, name), filled)))
+            yield
+
+    def on_access(self, low: int, high: int, writing: bool) -> None:
+        """The interpreter's report of the lowest and highest address of a load or store."""
+        for block in self._blocks:
+            before = block.start - _BAND <= low < block.start
+            if before or (high >= block.end and block.start <= low < block.end + _BAND and self._alone(block, high)):
+                place = f"{'before the start' if before else 'past the end'} of {block.name}"
+                if writing:
+                    raise Trespass(Wrong("guard band", f"it wrote {place}"))
+                self.stray_read = self.stray_read or f"it read {place}"
+
+    def _alone(self, block: _Block, high: int) -> bool:
+        """False where one access gathers from two tensors, through pointers of its own making."""
+        return not any(other.start <= high < other.end for other in self._blocks if other is not block)
+
+    def check(self, original: Arguments, given: Arguments, mutates: list[str]) -> None:
+        """Raise Wrong if the call wrote where it should not."""
+        for device in {block.whole.device for block in self._blocks}:
+            blocks = [block for block in self._blocks if block.whole.device == device]
+            bands = torch.stack([band for block in blocks for band in (block.whole[:_BAND], block.whole[-_BAND:])])
+            if (hit := bands != bands.new_tensor([[block.band] for block in blocks for _ in range(2)])).any():
+                counts = hit.sum(1).tolist()
+                index = next(index for index, count in enumerate(counts) if count)
+                place = "past the end" if index % 2 else "before the start"
+                raise Wrong("guard band", f"it wrote {counts[index]} bytes {place} of {blocks[index // 2].name}")
+        before, after = original.tensors(), given.tensors()
+        for name, tensor in before.items():
+            if name in after and (after[name].shape, after[name].stride()) != (tensor.shape, tensor.stride()):
+                if not belongs(name, mutates):
+                    raise Wrong("arguments", f"it changed the shape or strides of {name}")
+                return
+        for block, (key, data) in zip(self._copies.values(), original.storages().items(), strict=True):
+            sharing = [name for name, tensor in before.items() if address(tensor) == key]
+            written = [name for name in sharing if belongs(name, mutates) and name in after]
+            expected = data.clone() if written else data
+            for name in written:
+                over(expected.untyped_storage(), before[name].detach()).copy_(
+                    over(block.storage, before[name].detach())
+                )
+            if not same_bytes(block.inside, expected):
+                if len(written) == len(sharing):
+                    raise Wrong("guard band", f"it wrote between or beside the elements of {block.name}")
+                changed = " or ".join(name for name in sharing if name not in written)
+                raise Wrong("arguments", f"it changed {changed}, which `mutates` does not list")

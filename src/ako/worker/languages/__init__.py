@@ -1,0 +1,1 @@
+"""Support for each kernel language."""

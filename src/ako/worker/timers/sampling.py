@@ -1,0 +1,52 @@
+"""Paired blocks in random order, until the verdicts are clear or the budget ends."""
+
+import gc
+import random
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from ako.common import stats
+
+Blocks = dict[str, list[float]]
+LOOKS = (6, 12, 24, 48)
+# The relative error that all blocks of a run share, by method: where the code lies in memory, for one.
+_RESOLUTION = {"graph": 0.002, "cupti": 0.005, "wall": 0.02}
+
+
+@contextmanager
+def undisturbed() -> Iterator[None]:
+    """A collection in the middle of a capture or a block would spoil it."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+def paired(
+    contenders: Mapping[str, Callable[[], float]],
+    subject: str,
+    method: str,
+    seed: int,
+    cases: int,
+    seconds: float,
+    looks: Sequence[int] = LOOKS,
+) -> tuple[Blocks, dict[str, stats.Estimate]]:
+    """Each contender's blocks, and the speedup of the one called `subject` over each other."""
+    blocks: Blocks = {name: [] for name in contenders}
+    shuffler, alpha, started = random.Random(seed), stats.corrected_alpha(len(looks), cases), time.perf_counter()
+    for look in looks:
+        while len(blocks[subject]) < look:
+            order = shuffler.sample(list(contenders), len(contenders))
+            for name in [*order, *reversed(order)]:  # so that going first favours none
+                blocks[name].append(contenders[name]())
+        estimates = {
+            name: stats.paired(times, blocks[subject], alpha, _RESOLUTION[method])
+            for name, times in blocks.items()
+            if name != subject
+        }
+        decided = all(stats.classify(estimate) != "unclear" for estimate in estimates.values())
+        if decided or 2 * (time.perf_counter() - started) > seconds:
+            break
+    return blocks, estimates

@@ -1,0 +1,121 @@
+"""A prepared solution, run under settings of the tuner's choosing."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any
+
+from ako.common.records.cases import Case, describe
+from ako.common.records.tuning import Config
+from ako.worker.arguments import Arguments
+from ako.worker.checks.checker import own_probe
+from ako.worker.faults import Wrong
+from ako.worker.languages.triton import compile_pool
+from ako.worker.loaded_task import Subject
+from ako.worker.loading.sides import Side
+from ako.worker.tuning import journal
+from ako.worker.tuning.table import LOOKUP, TABLE, Table
+
+Key = tuple[str, tuple[Any, ...]]  # a file, and a shape in its table
+Reads = dict[Key, Config]
+
+
+@dataclass
+class Group:
+    """Cases that look up the same entries, and so must share their settings."""
+
+    cases: list[Case]
+    keys: set[Key]
+    present: Config = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return "; ".join(map(describe, self.cases))
+
+
+@dataclass(frozen=True)
+class _Entry:
+    settings: Config
+    read: Config
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self.read[name] = self.settings.get(name, default)
+        return self.read[name]
+
+
+class Rig:
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+        self._forced: Reads = {}
+        self._reads: Reads = {}
+        self._modules: dict[str, ModuleType] = {}
+
+    def _attach(self) -> None:
+        side = self.subject.solution
+        for module in side.modules():
+            lookup = vars(module).get(LOOKUP)
+            code = getattr(getattr(lookup, "__wrapped__", lookup), "__code__", None)
+            if code and TABLE in vars(module) and (file := side.file(code.co_filename)):
+                self._modules[file] = module
+                setattr(module, LOOKUP, self._lookup(file, vars(module)[LOOKUP]))
+
+    def _lookup(self, file: str, original: Callable[..., Config]) -> Callable[..., _Entry]:
+        def lookup(device: Any, *shape: Any) -> _Entry:
+            key = file, shape
+            return _Entry(original(device, *shape) | self._forced.get(key, {}), self._reads.setdefault(key, {}))
+
+        return lookup
+
+    def tables(self) -> dict[str, Table]:
+        return {
+            file: {card: dict(entries) for card, entries in vars(module)[TABLE].items()}
+            for file, module in self._modules.items()
+        }
+
+    @contextmanager
+    def using(self, group: Group, config: Config | None) -> Iterator[None]:
+        """Run as if the table gave the group `config`. Until the block ends, a crash is blamed on that."""
+        self._forced = dict.fromkeys(group.keys, config or {})
+        self.subject.channel.send("trying", name=journal.identity(group.name, config or group.present))
+        try:
+            yield
+        finally:
+            self._forced = {}
+        self.subject.channel.send("trying", name="")
+
+    def rehearse(self, arguments: Arguments, work: compile_pool.Work, side: Side | None = None) -> tuple[Reads, str]:
+        """A call that launches nothing: the settings that it read, and what it raised."""
+        side, self._reads = side or self.subject.solution, {}
+        self.subject.channel.doing(side.name, "collecting what to compile")
+        try:
+            with self.subject.running(side), compile_pool.collecting(work):
+                arguments.map(lambda _, leaf: leaf, side).give(side.entry)
+        except Wrong as wrong:
+            return self._reads, wrong.failure.message
+        return self._reads, ""
+
+    def reads(self, case: Case, launching: bool) -> Reads:
+        subject = self.subject
+        with subject.turn(alone=False):
+            arguments = subject.inputs(own_probe(case))
+            self._attach()
+            known, error = len(self._modules), self.rehearse(arguments, {})[1]
+            self._attach()  # the call may have imported more
+            if error and launching:
+                with suppress(Wrong), subject.running(subject.solution):
+                    subject.inputs(own_probe(case)).cloned(subject.solution).give(subject.solution.entry)
+            elif len(self._modules) > known:
+                self.rehearse(arguments, {})
+        return {key: dict(read) for key, read in self._reads.items()}
+
+    def groups(self, names: set[str], launching: bool) -> list[Group]:
+        groups: list[Group] = []
+        for case in self.subject.kernel.cases:
+            if reads := {key: read for key, read in self.reads(case, launching).items() if read.keys() & names}:
+                sharing = [group for group in groups if group.keys & reads.keys()]
+                cases, keys = [c for group in sharing for c in group.cases], [k for g in sharing for k in g.keys]
+                present = {name: value for read in reads.values() for name, value in read.items() if name in names}
+                groups = [group for group in groups if group not in sharing]
+                groups.append(Group([*cases, case], {*keys, *reads}, present))
+        return groups
