@@ -12,6 +12,13 @@ HAS_GPU = machine.gpu() is not None
 _OUTSIDE = ("CI", "SGLANG_", "AKO", "GIT_", "TRITON_INTERPRET", "NO_COLOR", "FORCE_COLOR", "COLUMNS")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.is_relative_to(ROOT / "tests/gpu"):
+            item.add_marker("gpu")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _session():
     """No settings from outside, no network, and servers of the tests' own."""

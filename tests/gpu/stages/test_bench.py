@@ -1,0 +1,129 @@
+import re
+from pathlib import Path
+
+import pytest
+from solutions import solutions
+from world import FAST, HARNESS, ako, configure, edit, plain_task
+
+
+def from_corpus(name):
+    return next(solution for solution in solutions() if str(solution) == name).task(Path("t"))
+
+
+@pytest.mark.parametrize("fusion", [[], ["--fusion"]], ids=["kernel", "fusion"])
+def test_the_demo_passes_every_gate(fusion):
+    result = ako("demo", *fusion, "--json")
+    assert result.json["verdict"] == "faster" and set(result.gates.values()) == {"passed"}
+    assert len(list(Path("ako-demo/task/.ako/profiles").glob("*.ncu-rep"))) == 2
+    report = Path("ako-demo/task/REPORT.md").read_text()
+    assert "duration under ncu" in report and report.count("REPORT-images/") == 2
+    assert all(f"| model: {check} | passed |" in report for check in ("ran", "output", "memory", "cold start"))
+    assert "a large copy" in Path("ako-demo/task/REPORT.html").read_text()
+    print(report)
+
+
+def test_a_case_has_its_kernels_rates_and_launch_cost():
+    case = ako("bench", from_corpus("gemm is PyTorch's own"), "--json").json["cases"][0]
+    assert case["method"] == "graph" and case["kernels"]["baseline"] == ["_kernel"] != case["kernels"]["solution"]
+    assert case["tflops"] == pytest.approx(2 * 64 * 96 * 2048 / case["solution_us"] / 1e6)
+    assert 0 < case["of_peak"] < 1 and case["launch_us"].keys() == {"baseline", "solution"}
+
+
+def test_each_side_is_called_outside_a_graph_just_before_it_is_captured(tmp_path):
+    source = (
+        "import torch\n\ndef double(x):\n    with open({log!r}, 'a') as log:\n"
+        "        log.write({marks!r}[torch.cuda.is_current_stream_capturing()])\n    return x * 2\n"
+    )
+    log = tmp_path / "calls"
+    ako("bench", plain_task("t", *(source.format(log=str(log), marks=marks) for marks in ("bB", "sS"))))
+    calls = log.read_text()
+    assert calls.count("bB") > 6 and calls.count("sS") > 6 and not re.search("[sS]B|[bB]S", calls)
+
+
+def test_in_place_kernels_with_several_launches_are_timed():
+    case = ako("bench", from_corpus("add_norm takes several launches"), "--json").json["cases"][0]
+    assert case["method"] == "graph" and len(case["kernels"]["solution"]) > 2
+
+
+def test_a_call_that_cannot_be_captured_is_timed_another_way():
+    result = ako("bench", from_corpus("rmsnorm reads a value back"), "--json").json
+    assert [case["method"] for case in result["cases"]] == ["cupti", "cupti"]
+    assert any("cannot be captured" in note for note in result["notes"])
+
+
+def test_cupti_and_a_graph_agree_on_a_kernel_that_is_not_short():
+    harness = "import torch\n\ndef make_inputs(device, rows):\n    return (torch.randn(rows, 8, device=device),)\n"
+    plain, times = "def double(x):\n    return x * 2\n", {}
+    for name, solution in (("graph", plain), ("cupti", plain.replace("return", "x[0, 0].item()\n    return"))):
+        case = ako("bench", plain_task(name, plain, solution, harness, cases=[{"rows": 1 << 23}]), "--json").json
+        times[case["cases"][0]["method"]] = case["cases"][0]["baseline_us"]
+    assert times["cupti"] == pytest.approx(times["graph"], rel=0.2)
+
+
+def test_only_the_sanitizer_sees_a_stray_read():
+    task = from_corpus("rmsnorm loads without a mask")
+    configure(task, vary=None)
+    ako("bench", task)
+    result = ako("bench", task, "--full", "--json", status=1).json
+    assert result["failure"]["check"] == "sanitizer" and "Invalid __global__ read" in result["failure"]["message"]
+
+
+def test_a_fault_of_the_gpu_is_blamed_on_the_right_side():
+    task = from_corpus("rmsnorm divides by the root")
+    edit(task / "input/kernel.py", "x.stride(1), hidden", "x.stride(1) if x.stride(1) == 1 else 2**40, hidden")
+    result = ako("bench", task, "--json").json
+    assert [finding["input"].partition(", ")[2] for finding in result["findings"]] == ["a transposed view (x)"]
+    edit(task / "solution/kernel.py", "x.stride(0),", "2**40,")
+    assert "illegal memory access" in ako("bench", task, status=1).text
+
+
+def test_a_time_below_the_physical_floor_is_refused():
+    harness = HARNESS.replace("rows, 8", "rows, 4096")
+    baseline, solution = (
+        f"def double(x):\n    return x[:1, :1].mul(2).expand_as(x){end}\n" for end in (".contiguous()", "")
+    )
+    task = plain_task("t", baseline, solution, harness, cases=[{"rows": 8192}])
+    assert ako("bench", task, "--json", status=1).json["failure"]["check"] == "physical floor"
+
+
+def test_an_input_too_big_to_compare_is_skipped_and_the_others_run():
+    limit = "\ntorch.cuda.set_per_process_memory_fraction(1.5e9 / torch.cuda.mem_get_info()[1])\n"
+    solution = "def double(x):\n    return x * 2.0000002\n"  # not the same bits, so that it is measured in float64
+    cases = [{"rows": 2**22}, {"rows": 4}]
+    task = plain_task("t", FAST, solution, HARNESS + limit, cases=cases)
+    big, small = ako("bench", task, "--json").json["cases"]
+    assert big["skipped"] == "checking it does not fit the GPU's memory" and small["correct"]
+
+
+@pytest.mark.parametrize("more", [False, True], ids=["alone", "with a larger gain"])
+def test_a_gain_from_overlap_gets_a_warning_only_where_it_matters(more):
+    task = from_corpus("rmsnorm divides by the root")
+    source = (task / "input/kernel.py").read_text().replace("BLOCK=triton", "launch_pdl=True, BLOCK=triton")
+    overlap = "    tl.extra.cuda.gdc_launch_dependents()\n    tl.extra.cuda.gdc_wait()\n    row = "
+    (task / "solution/kernel.py").write_text(source.replace("    row = ", overlap))
+    if more:
+        edit(task / "input/kernel.py", "    return out", "    return out.neg().neg().neg().neg()")
+    result = ako("bench", task, "--json").json
+    warned = [warning for warning in result["warnings"] if "launches overlapping" in warning]
+    assert result["verdict"] == "faster" and bool(warned) is not more
+    print(*warned)
+
+
+@pytest.mark.parametrize("cause", ["wrapper", "kernel"])
+def test_only_a_slow_wrapper_is_warned_of(cause):
+    source = "import time\nimport torch\n\ndef double(x):\n    {}\n    return x * 2\n"
+    delay = {"wrapper": "time.sleep(0.002)", "kernel": "torch.cuda._sleep(2_000_000)"}[cause]
+    result = ako("bench", plain_task("t", source.format("pass"), source.format(delay)), "--json").json
+    assert any("wrapper's Python" in warning for warning in result["warnings"]) == (cause == "wrapper")
+
+
+def test_a_compiled_solution_is_checked_and_timed():
+    solution = "import torch\n\n@torch.compile\ndef double(x):\n    return torch.empty_like(x).copy_(x + x)\n"
+    result = ako("bench", plain_task("t", solution=solution), "--json").json
+    assert result["cases"][0]["kernels"]["solution"][0].startswith("triton_")
+
+
+def test_profile_tells_the_targets_own_error_first():
+    assert "signal 11" in ako("profile", from_corpus("rmsnorm segfaults"), status=1).err.replace(
+        "status 11", "signal 11"
+    )
