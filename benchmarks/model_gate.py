@@ -1,7 +1,7 @@
 """How often the demo's denoise gate finds a planted slowdown of 2%, and how often it calls an unchanged kernel changed.
 
 Each trial is a whole model gate, and each of its runs a process of its own. Nearly all of a run goes into starting, so
-the trials run side by side, and gate/in_turn.py gives each run the card for its timed part. --alone leaves that out.
+the trials run side by side, and gate/in_turn.py gives each run the GPU for its timed part. --alone leaves that out.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Turns on a GPU, across every run of ako on the machine.
 
-Checks share the card; a measurement has it alone. The kernel drops the locks when their process dies.
+Checks share the GPU; a measurement has it alone. The kernel drops the locks when their process dies.
 """
 
 import fcntl
@@ -28,11 +28,11 @@ def turn(uuid: str | None, alone: bool, on_wait: Callable[[], None] = lambda: No
     uuid = uuid.removeprefix("GPU-")
     with ExitStack() as stack:
         # Everyone passes through the queue, so that a stream of checks cannot starve a measurement.
-        queue, card = _open(f"gpu-{uuid}-queue"), _open(f"gpu-{uuid}")
+        queue, device = _open(f"gpu-{uuid}-queue"), _open(f"gpu-{uuid}")
         stack.callback(os.close, queue)
-        stack.callback(os.close, card)
-        stack.callback(fcntl.flock, card, fcntl.LOCK_UN)  # a forked child may hold the descriptor too
-        for descriptor, mode in ((queue, fcntl.LOCK_EX), (card, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)):
+        stack.callback(os.close, device)
+        stack.callback(fcntl.flock, device, fcntl.LOCK_UN)  # a forked child may hold the descriptor too
+        for descriptor, mode in ((queue, fcntl.LOCK_EX), (device, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)):
             try:
                 fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
             except BlockingIOError:

@@ -5,23 +5,23 @@ from contextlib import contextmanager
 
 from ako.common.errors import SetupError
 from ako.common.records.common import Progress
-from ako.executors.base import HERE, Site
+from ako.executors.base import HERE, Executor
 from ako.system import machine
 
-__all__ = ["HERE", "Site", "opened"]
+__all__ = ["HERE", "Executor", "opened"]
 
 
 @contextmanager
-def opened(gpus: str | None, ray: str | None, progress: Progress) -> Iterator[Site]:
+def opened(gpus: str | None, ray: str | None, progress: Progress) -> Iterator[Executor]:
     if gpus is not None and ray not in (None, "local"):
         raise SetupError("A Ray cluster chooses the GPUs itself.", "Leave out --gpus, or give --ray local.")
-    cards = machine.cards(gpus, machine.uuids()) if gpus is not None else []
+    uuids = machine.chosen_gpus(gpus, machine.uuids()) if gpus is not None else []
     if ray is not None:
         from ako.executors.ray import joined
 
-        with joined(ray, cards, progress) as site:
-            yield site
+        with joined(ray, uuids, progress) as executor:
+            yield executor
     else:
-        from ako.executors.local_gpus import Cards
+        from ako.executors.local_gpus import LocalGpus
 
-        yield Cards(cards) if cards else Site()
+        yield LocalGpus(uuids) if uuids else Executor()

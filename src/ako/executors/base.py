@@ -11,7 +11,7 @@ from ako.task import Task
 T = TypeVar("T")
 
 
-class Site:
+class Executor:
     """This process. One piece of work is never split, so both sides of a task always meet the same GPU."""
 
     width = 1  # how many tasks it takes at once
@@ -24,4 +24,4 @@ class Site:
         return work(task=task, progress=progress)
 
 
-HERE = Site()
+HERE = Executor()

@@ -12,7 +12,7 @@ from typing import Any
 
 from ako.common.errors import AkoError, explained
 from ako.common.records.batch import Place, Transcript
-from ako.common.records.common import Progress, retell
+from ako.common.records.common import Progress, replay_messages
 from ako.system import machine, process
 from ako.task import Task
 
@@ -25,29 +25,29 @@ class Done:
     result: Any = None
     error: AkoError | None = None
 
-    def told(self, progress: Progress) -> Any:
+    def replay(self, progress: Progress) -> Any:
         """Its result, as if it had run here."""
-        retell(progress, self.said, self.warned)
+        replay_messages(progress, self.said, self.warned)
         if self.error:
             raise self.error
         return self.result
 
 
 def place() -> Place:
-    card = machine.gpu()
-    return Place(socket.gethostname(), card.name if card else None, card.uuid if card else None)
+    device = machine.gpu()
+    return Place(socket.gethostname(), device.name if device else None, device.uuid if device else None)
 
 
 def run(work: Callable[..., Any], task: Task, cwd: Path, env: Mapping[str, str]) -> Done:
     with tempfile.TemporaryDirectory() as folder, process.Output() as output:
         request, answer = Path(folder, "request"), Path(folder, "answer")
         request.write_bytes(pickle.dumps((work, task)))
-        code = f"import {__name__} as errand; errand.main()"
+        code = f"import {__name__} as child; child.main()"
         command = [sys.executable, "-P", "-c", code, str(request), str(answer)]
         with process.started(command, cwd, {**os.environ, **env}, output) as child:
             status = child.wait()
         if status:
-            said = process.last_words(output.text())
+            said = process.output_tail(output.text())
             raise AkoError(
                 f"The process for {task.name} {process.describe_exit(status)}.\n{said}".strip(), "Try again."
             )

@@ -7,22 +7,22 @@ from typing import cast
 
 from ako.common.records.common import Progress
 from ako.executors import child_process
-from ako.executors.base import Site, T
+from ako.executors.base import Executor, T
 from ako.task import Task
 
 
-class Cards(Site):
-    def __init__(self, cards: Sequence[str]) -> None:
+class LocalGpus(Executor):
+    def __init__(self, gpus: Sequence[str]) -> None:
         super().__init__()
-        self.width, self._free = len(cards), queue.SimpleQueue[str]()
-        for card in cards:
-            self._free.put(card)
+        self.width, self._free = len(gpus), queue.SimpleQueue[str]()
+        for device in gpus:
+            self._free.put(device)
 
     def run(self, work: Callable[..., T], task: Task, progress: Progress) -> T:
-        card = self._free.get()
+        device = self._free.get()
         try:
-            done = child_process.run(work, task, Path.cwd(), {"CUDA_VISIBLE_DEVICES": card})
+            done = child_process.run(work, task, Path.cwd(), {"CUDA_VISIBLE_DEVICES": device})
         finally:
-            self._free.put(card)
+            self._free.put(device)
         self.places[task.path] = done.place
-        return cast(T, done.told(progress))
+        return cast(T, done.replay(progress))

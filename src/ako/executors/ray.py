@@ -21,7 +21,7 @@ from ako.common import files
 from ako.common.errors import SetupError
 from ako.common.records.common import Progress
 from ako.executors import child_process, transfer
-from ako.executors.base import Site, T
+from ako.executors.base import Executor, T
 from ako.system import machine, process
 from ako.task import Task
 from ako.task.history import History
@@ -38,7 +38,7 @@ _NODE_HINT = f"Every node needs ako {__version__} in the Python that runs Ray; `
 
 
 def _on_node(
-    version: str, request: bytes, own: transfer.Parcel, host: transfer.Parcel
+    version: str, request: bytes, own: transfer.FileBundle, host: transfer.FileBundle
 ) -> tuple[child_process.Done, files.Tree]:
     if version != __version__:
         raise RuntimeError(f"{socket.gethostname()} has ako {__version__}")
@@ -48,10 +48,10 @@ def _on_node(
         transfer.unpack(root, host | own)
         transfer.under(root, cwd).mkdir(parents=True, exist_ok=True)  # so that relative paths in messages hold
         done = child_process.run(work, transfer.moved(task, root), transfer.under(root, cwd), env)
-        return transfer.at_home(done, root), transfer.news(task, root, own)
+        return transfer.with_local_paths(done, root), transfer.changed_files(task, root, own)
 
 
-class Cluster(Site):
+class RayExecutor(Executor):
     width = 256
 
     def __init__(self) -> None:
@@ -72,17 +72,17 @@ class Cluster(Site):
         request = pickle.dumps((work, task, Path.cwd(), {name: os.environ.get(name, "") for name in _FORWARDED}))
         try:
             host = self._hosts[task.host.path] if task.host else {}
-            done, news = ray.get(self._remote.options(name=task.name).remote(__version__, request, own, host))
+            done, changed = ray.get(self._remote.options(name=task.name).remote(__version__, request, own, host))
         except ray.exceptions.RayError as error:
             said = process.last_lines(process.plain(str(error)), 1)
             raise SetupError(f"The cluster could not run {task.name}: {said}", _NODE_HINT) from error
         with History(task.path).locked():
-            files.write_tree(task.path, news)
+            files.write_tree(task.path, changed)
         self.places[task.path] = done.place
-        return cast(T, done.told(progress))
+        return cast(T, done.replay(progress))
 
 
-class _News(io.StringIO):
+class _RayWarnings(io.StringIO):
     """What Ray prints, such as a lost node's whole log, cut down to a warning for each message."""
 
     def __init__(self, progress: Progress) -> None:
@@ -120,24 +120,24 @@ def _require_listener(address: str) -> None:
 
 
 @contextmanager
-def joined(address: str, cards: Sequence[str], progress: Progress) -> Iterator[Cluster]:
+def joined(address: str, gpus: Sequence[str], progress: Progress) -> Iterator[RayExecutor]:
     settings: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     os.environ.setdefault("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")  # or Ray warns that this will be its default
-    if cards:
-        os.environ["CUDA_VISIBLE_DEVICES"], settings["num_gpus"] = ",".join(cards), len(cards)
+    if gpus:
+        os.environ["CUDA_VISIBLE_DEVICES"], settings["num_gpus"] = ",".join(gpus), len(gpus)
     if address == "local":
         ray_constants.ENABLE_RAY_CLUSTER = False  # it listens on the loopback address alone
         os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
     elif address != "auto":
         _require_listener(address)
-    with redirect_stdout(_News(progress)):
+    with redirect_stdout(_RayWarnings(progress)):
         try:
             with offline():
                 ray.init(address, **settings)
         except Exception as error:
             raise SetupError(f"Ray did not start: {process.last_lines(str(error), 4)}", "See `ray status`.") from error
         try:
-            yield Cluster()
+            yield RayExecutor()
         finally:
             ray.shutdown()

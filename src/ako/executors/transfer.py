@@ -13,7 +13,7 @@ from ako.common.errors import AkoError, SetupError
 from ako.git.repo import Repo
 from ako.task import Task
 
-Parcel = dict[Path, tuple[bytes, int] | Path]  # a file's content and mode, or a link's target
+FileBundle = dict[Path, tuple[bytes, int] | Path]  # a file's content and mode, or a link's target
 MAX_BYTES = 1 << 30
 _NEVER = (".git", "__pycache__", ".ako")
 _BUILT = (".py", ".so")  # what git ignores, and an import may still need
@@ -21,11 +21,11 @@ _HISTORY = ("format", "index.jsonl", "runs", "snapshots", "tuning")
 _RETURNED = ("snapshots", "tuning", "pictures", "output.log")
 
 
-def _pack(folder: Path, wanted: Callable[[Path], bool]) -> Parcel:
-    parcel, pending, size = Parcel(), [folder], 0
+def _pack(folder: Path, wanted: Callable[[Path], bool]) -> FileBundle:
+    bundle, pending, size = FileBundle(), [folder], 0
     for path in pending:
         if path.is_symlink() and (path.is_dir() or path.resolve().is_relative_to(folder)):
-            parcel[path] = path.resolve()
+            bundle[path] = path.resolve()
         elif path.is_dir() and not (path / "pyvenv.cfg").exists():
             pending += [inner for inner in path.iterdir() if inner.name not in _NEVER and wanted(inner)]
         elif path.is_file():
@@ -34,20 +34,20 @@ def _pack(folder: Path, wanted: Callable[[Path], bool]) -> Parcel:
                     f"{files.shown(folder)} holds over 1 GiB, which is too much to send; it got there at {path}.",
                     "Keep weights and data elsewhere, at a path that every node has, or have git ignore them.",
                 )
-            parcel[path] = path.read_bytes(), stat.S_IMODE(path.stat().st_mode)
-    return parcel
+            bundle[path] = path.read_bytes(), stat.S_IMODE(path.stat().st_mode)
+    return bundle
 
 
-def _stored(task: Path, names: tuple[str, ...]) -> Parcel:
+def _stored(task: Path, names: tuple[str, ...]) -> FileBundle:
     return {path: item for name in names for path, item in _pack(task / ".ako" / name, lambda _: True).items()}
 
 
-def of_host(host: Path) -> Parcel:
+def of_host(host: Path) -> FileBundle:
     ignored = Repo(host).ignored()
     return _pack(host, lambda path: path not in ignored or (path.name.endswith(_BUILT) and path.is_file()))
 
 
-def of_task(task: Task) -> Parcel:
+def of_task(task: Task) -> FileBundle:
     apart = [task.path / "context", task.host.path if task.host else None]
     own = {} if task.host and task.host.path == task.path else _pack(task.path, lambda path: path not in apart)
     sides = {
@@ -64,10 +64,10 @@ def under(root: Path, path: Path) -> Path:
     return root / path.relative_to("/")
 
 
-def unpack(root: Path, parcel: Parcel) -> None:
-    folders = {path.parent for path in parcel}
-    sent = {*parcel, *folders, *(parent for folder in folders for parent in folder.parents)}
-    for path, item in parcel.items():
+def unpack(root: Path, bundle: FileBundle) -> None:
+    folders = {path.parent for path in bundle}
+    sent = {*bundle, *folders, *(parent for folder in folders for parent in folder.parents)}
+    for path, item in bundle.items():
         (place := under(root, path)).parent.mkdir(parents=True, exist_ok=True)
         place.unlink(missing_ok=True)
         if isinstance(item, Path):
@@ -90,22 +90,22 @@ def moved(task: Task, root: Path) -> Task:
     )
 
 
-def news(task: Task, root: Path, sent: Parcel) -> files.Tree:
+def changed_files(task: Task, root: Path, sent: FileBundle) -> files.Tree:
     """What the work left in the task's copy that belongs in the task."""
     home = under(root, task.path)
     found = {os.path.relpath(path, home): item for path, item in _stored(home, _RETURNED).items()}
     return {n: item[0] for n, item in found.items() if isinstance(item, tuple) and item != sent.get(task.path / n)}
 
 
-def at_home(value: Any, root: Path) -> Any:
+def with_local_paths(value: Any, root: Path) -> Any:
     """A result with each path in it as it is on the machine that asked."""
     if isinstance(value, str):
         return value.replace(f"{root}/", "/")
     if isinstance(value, dict):
-        return {at_home(key, root): at_home(item, root) for key, item in value.items()}
+        return {with_local_paths(key, root): with_local_paths(item, root) for key, item in value.items()}
     if type(value) in (list, tuple, set):
-        return type(value)(at_home(item, root) for item in value)
+        return type(value)(with_local_paths(item, root) for item in value)
     if dataclasses.is_dataclass(value) or isinstance(value, AkoError):
         value = copy.copy(value)
-        vars(value).update(at_home(vars(value), root))
+        vars(value).update(with_local_paths(vars(value), root))
     return value

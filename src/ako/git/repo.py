@@ -279,7 +279,7 @@ class Repo:
         """The tracked Python files with a line that matches."""
         return list(filter(None, (self._ask("grep", "-lz", "-E", pattern, "--", "*.py") or "").split("\0")))
 
-    def dirt(self, ignoring: Path | None = None) -> list[str]:
+    def dirty_paths(self, ignoring: Path | None = None) -> list[str]:
         """Paths that are modified, staged or untracked, apart from those of the task in `ignoring`."""
         listing = self._do("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
         paths = [entry[3:] for entry in listing.split("\0") if entry]
@@ -304,8 +304,8 @@ class Repo:
 
     def require_clean(self, ignoring: Path | None = None) -> None:
         self.require_settled()
-        if dirt := self.dirt(ignoring):
-            listed = ", ".join(dirt[:5]) + (f" and {len(dirt) - 5} more" if len(dirt) > 5 else "")
+        if dirty_paths := self.dirty_paths(ignoring):
+            listed = ", ".join(dirty_paths[:5]) + (f" and {len(dirty_paths) - 5} more" if len(dirty_paths) > 5 else "")
             raise Refusal(
                 f"{files.shown(self.root)} is dirty, with uncommitted changes in {listed}.",
                 f"Commit them or move them away; `{self.command('status')}` lists them. ako discards nothing.",

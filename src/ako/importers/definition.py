@@ -138,7 +138,9 @@ def read(given: Path, solution_file: Path | None, workload_file: Path | None) ->
     )
     tree = {"harness.py": harness.encode(), "definition.py": reference, f"input/{module}.py": reference, **found.data}
     tree |= {f"solution/{file}": data for file, data in (own or {f"{module}.py": reference}).items()}
-    return Draft(name, settings, tree, [_chosen(choices)], _warnings(found, sampling) + _misfit(chosen, name))
+    return Draft(
+        name, settings, tree, [_chosen(choices)], _warnings(found, sampling) + _definition_mismatch(chosen, name)
+    )
 
 
 def _chosen(choices: list[Path]) -> str:
@@ -148,7 +150,7 @@ def _chosen(choices: list[Path]) -> str:
     return f"The solution is {files.shown(choices[0])}{others}"
 
 
-def _misfit(chosen: Path | None, name: str) -> list[str]:
+def _definition_mismatch(chosen: Path | None, name: str) -> list[str]:
     other = (
         documents.document(chosen).get("definition", name).data if chosen and chosen.suffix.lower() != ".py" else name
     )

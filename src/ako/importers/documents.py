@@ -58,7 +58,7 @@ def values(path: Path) -> list[Node]:
             found.append(Node(value, f"{shown}, line {line}" if path.suffix == ".jsonl" else shown))
             line += text.count("\n", start, at)
     except json.JSONDecodeError as error:
-        raise SetupError(f"{shown}, line {error.lineno}: this is not JSON ({error.msg}).", "Mend that line.") from error
+        raise SetupError(f"{shown}, line {error.lineno}: this is not JSON ({error.msg}).", "Fix that line.") from error
     except (UnicodeDecodeError, RecursionError) as error:
         raise SetupError(f"{shown} is not JSON text.", "Save it as UTF-8.") from error
     return found

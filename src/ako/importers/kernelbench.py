@@ -74,7 +74,7 @@ def read(path: Path, solution: Path | None, dtype: str = "float32", vary: bool =
         table = symtable.symtable(ast.unparse(module), shown, "exec")
     except (SyntaxError, ValueError) as error:
         line = f", line {error.lineno}" if getattr(error, "lineno", None) else ""  # type: ignore[union-attr]
-        raise SetupError(f"{shown}{line}: {error.args[0]}.", "Mend it, and save it as UTF-8.") from error
+        raise SetupError(f"{shown}{line}: {error.args[0]}.", "Fix it, and save it as UTF-8.") from error
     bound = {symbol.get_name() for symbol in table.get_symbols() if symbol.is_assigned() or symbol.is_imported()}
     if missing := [name for name in _NEEDED if name not in bound]:
         raise SetupError(

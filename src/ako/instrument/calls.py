@@ -16,7 +16,7 @@ from ako.common.records.capture import Call
 from ako.common.records.codec import to_data
 from ako.instrument.program import Program
 
-_FREELY = 16  # distinct calls that are looked into at first sight
+_ALWAYS_SAMPLED = 16  # distinct calls that are looked into at first sight
 _SPACING = 1.2  # after those, the factor between the numbers of the ones that are
 _GROWTH = 1.05  # and any that is so much larger than all before it
 
@@ -79,12 +79,17 @@ class _Recorder:
 
         kind.capture_begin, kind.capture_end, kind.replay = capture_begin, capture_end, counted
 
-    def _is_worth_a_look(self, seen: _Seen) -> bool:
+    def _should_sample(self, seen: _Seen) -> bool:
         """Looking copies every tensor twice, so it gets rarer as calls repeat, and as there are more kinds of them."""
         if seen.call.values is not None:
             return seen.eager == 3 or seen.eager.bit_count() == 1
         spaced, larger = len(self._seen) >= _SPACING * self._latest, seen.call.elements > _GROWTH * self._largest
-        if not (len(self._seen) <= _FREELY or spaced or larger or seen.eager >= len(self._seen) // _FREELY + 1):
+        if not (
+            len(self._seen) <= _ALWAYS_SAMPLED
+            or spaced
+            or larger
+            or seen.eager >= len(self._seen) // _ALWAYS_SAMPLED + 1
+        ):
             return False
         self._latest, self._largest = len(self._seen), max(self._largest, seen.call.elements)
         return True
@@ -108,7 +113,7 @@ class _Recorder:
             self._graph.append(seen)
             return lambda: None
         seen.count, seen.eager = seen.count + 1, seen.eager + 1
-        if not self._is_worth_a_look(seen):
+        if not self._should_sample(seen):
             return lambda: None
         before = {index: describe.fetched(tensor) for index, tensor in found.tensors.items()}
         folder = Path(os.environ["AKO_CAPTURE"])
@@ -128,9 +133,9 @@ class _Recorder:
 
         return find_writes
 
-    def _carefully(self, work: Callable[[], Any]) -> Any:
+    def _guarded(self, work: Callable[[], Any]) -> Any:
         """Whatever goes wrong here, the program goes on."""
-        with self._program.undisturbed(), self._lock:
+        with self._program.signals_deferred(), self._lock:
             start = time.perf_counter()  # within the lock, so that waiting threads do not count the same time again
             try:
                 return work()
@@ -144,14 +149,14 @@ class _Recorder:
         if getattr(self._inside, "call", False):  # from itself, or from its decorators
             return function(*args, **kwargs)
         self._began = self._began or time.perf_counter()
-        afterwards = self._carefully(lambda: self._note(function, args, kwargs))
+        afterwards = self._guarded(lambda: self._note(function, args, kwargs))
         self._inside.call = True
         try:
             result = function(*args, **kwargs)
         finally:
             self._inside.call = False
         if afterwards:
-            self._carefully(afterwards)
+            self._guarded(afterwards)
         return result
 
     def report(self) -> dict[str, Any] | None:

@@ -52,8 +52,8 @@ def _restart_replaced_script(program: Program, overlay: Overlay) -> None:
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:start], *words])
 
 
-def _mend_interpreter(program: Program) -> None:
-    importlib.import_module("ako.worker.compat.triton.interpreter").mend()
+def _patch_interpreter(program: Program) -> None:
+    importlib.import_module("ako.worker.compat.triton.interpreter").patch()
     executor = sys.modules["triton.runtime.interpreter"].GridExecutor
     launch = executor.__call__
 
@@ -64,15 +64,15 @@ def _mend_interpreter(program: Program) -> None:
     executor.__call__ = logged
 
 
-def install(replaced: dict[str, str], observers: list[str], folder: str, homes: list[str]) -> None:
+def install(replaced: dict[str, str], observers: list[str], folder: str, source_dirs: list[str]) -> None:
     """An observer is a module of this package with a function `observe`."""
     program = Program(folder, replaced)
     sys.meta_path.insert(0, overlay := _Replacing(program))
     _restart_replaced_script(program, overlay)
     if replaced:
         builds.install()
-        builds.current = builds.Builds(homes, overlay.replaced, overlay.loaded)
+        builds.current = builds.Builds(source_dirs, overlay.replaced, overlay.loaded)
     if os.environ.get("TRITON_INTERPRET") == "1":
-        after_import("triton", lambda _: _mend_interpreter(program))
+        after_import("triton", lambda _: _patch_interpreter(program))
     for name in observers:
         importlib.import_module(f"{__package__}.{name}").observe(program)

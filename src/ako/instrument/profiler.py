@@ -37,15 +37,15 @@ class Profiler:
         self._program, self._wanted, self._since = program, False, 0
         self._open: Any = None
         os.register_at_fork(after_in_child=self._forked)
-        self._give_way()
-        self._leave_out_autotuning()
+        self._yield_to_user_profiler()
+        self._exclude_autotuning()
 
     def _forked(self) -> None:
         self.totals, self._since = {}, time.time_ns()
         if ON_GPU and self._open:  # CUDA cannot be used in such a child
             self._inherited, self._open, self._wanted = self._open, None, False
 
-    def _give_way(self) -> None:
+    def _yield_to_user_profiler(self) -> None:
         prepare: Any = profile._prepare_trace
 
         def prepare_trace(theirs: Any) -> None:
@@ -56,7 +56,7 @@ class Profiler:
 
         profile._prepare_trace = prepare_trace  # type: ignore[method-assign]
 
-    def _leave_out_autotuning(self) -> None:
+    def _exclude_autotuning(self) -> None:
         def patch(module: Any) -> None:
             bench = module.Autotuner._bench
 
@@ -77,7 +77,7 @@ class Profiler:
     def begin(self) -> None:
         self._wanted = True
         if self._may_switch():
-            with self._program.undisturbed():
+            with self._program.signals_deferred():
                 self._start()
         else:
             self._program.report()
@@ -103,7 +103,7 @@ class Profiler:
     @contextmanager
     def paused(self) -> Iterator[None]:
         """`totals` is up to date within the block, and nothing that runs in it counts."""
-        with self._program.undisturbed():
+        with self._program.signals_deferred():
             if switches := self._may_switch():
                 self._stop()
             try:

@@ -54,7 +54,7 @@ class Program:
         self._observers[observer] = report
 
     @contextmanager
-    def undisturbed(self) -> Iterator[None]:
+    def signals_deferred(self) -> Iterator[None]:
         """ako's signals wait for the end of the block. Only the main thread ever gets them."""
         if self._busy or threading.current_thread() is not threading.main_thread():
             yield
@@ -71,7 +71,7 @@ class Program:
         if threading.current_thread() is not threading.main_thread():  # torch's profiler belongs to that one
             self._mailbox.ask([os.getpid()], wait=False)
         elif not self._busy and self._mailbox.folder.is_dir():
-            with self.undisturbed():
+            with self.signals_deferred():
                 self._mailbox.leave({name: report() for name, report in self._observers.items()})
 
     def _on_signal(self, number: int, _: object) -> None:

@@ -149,9 +149,9 @@ def outcome(entry: Entry, reported: str) -> str:
 
 
 def machine(identity: dict[str, str]) -> str:
-    card = f"{identity['gpu']}, driver {identity['driver']}" if "gpu" in identity else "No GPU"
+    device = f"{identity['gpu']}, driver {identity['driver']}" if "gpu" in identity else "No GPU"
     names = {"python": "Python", "torch": "torch", "triton": "Triton", "ako": "ako"}
-    return f"{card}; " + ", ".join(f"{title} {identity.get(name, 'unknown')}" for name, title in names.items())
+    return f"{device}; " + ", ".join(f"{title} {identity.get(name, 'unknown')}" for name, title in names.items())
 
 
 def gate_rows(validation: Validation, inner: str) -> list[tuple[str, Gate]]:

@@ -12,7 +12,7 @@ from ako.task.history import History
 
 
 @dataclass(frozen=True)
-class Ran:
+class CommandResult:
     status: int | None
     output: str
     seconds: float
@@ -29,7 +29,7 @@ def run(
     values: Mapping[str, str],
     observers: Sequence[str] = (),
     cwd: Path | None = None,
-) -> Ran:
+) -> CommandResult:
     """Run `command` as if the task's files in the host held `side`. The host's files are not touched."""
     history, host = History(task.path), task.host
     with history.locked():
@@ -56,4 +56,4 @@ def run(
     )
     interpreted = any(event[0] == "interpreted" for event in done.events)
     output = done.output.replace(f"{snapshot}/", "")
-    return Ran(done.status, output, done.seconds, trace, interpreted, sum(done.of("memory")) or None)
+    return CommandResult(done.status, output, done.seconds, trace, interpreted, sum(done.of("memory")) or None)

@@ -48,7 +48,7 @@ def run(
     replaced: Mapping[str, str] | None = None,
     roots: Sequence[Path] = (),
     values: Mapping[str, str] | None = None,
-    homes: Sequence[Path] = (),
+    source_dirs: Sequence[Path] = (),
 ) -> Observed:
     """Nothing is written beside the program.
 
@@ -59,7 +59,7 @@ def run(
         mailbox, log = Mailbox(Path(folder)), Path(folder, "events")
         log.touch()
         settings = {"replaced": replaced or {}, "observers": list(observers), "folder": folder}
-        settings["homes"] = [str(home) for home in homes]
+        settings["source_dirs"] = [str(home) for home in source_dirs]
         search = [
             fork_server.LAUNCHER.parents[1] / "instrument" / "hook",
             *roots,

@@ -11,7 +11,7 @@ from ako.common.errors import AkoError, SetupError, full_disk, is_full_disk
 from ako.common.records.bench import Comparison, Failure, Outcome, Timing
 from ako.common.records.codec import from_data
 from ako.common.records.common import Progress
-from ako.common.records.job import BUILD_ALLOWANCE, PEER, TIMED, TIMEOUT, Job, Probe
+from ako.common.records.job import BUILD_ALLOWANCE, PEER, TIMED, TIMEOUT, InputSpec, Job
 from ako.common.records.model import Output
 from ako.common.records.profile import Launch
 from ako.common.source.edits import Trace
@@ -25,7 +25,7 @@ _COMPLAINTS = ("failed", "outcome", "broken", "error", "exit", "tuned")
 
 
 @dataclass
-class Answer:
+class JobResult:
     device: str = "cpu"
     outcomes: dict[str, Outcome] = field(default_factory=dict)  # by origin and name
     timings: dict[int, Timing] = field(default_factory=dict)
@@ -70,62 +70,62 @@ class _Attempt:
     """One worker's events, gathered into an answer."""
 
     task: Task
-    answer: Answer
+    result: JobResult
     progress: Progress
     timeout: float
     side: str = ""
     text: str = "starting"
-    probe: Probe | None = None
+    probe: InputSpec | None = None
     failure: Failure | None = None
     again: bool = False
     building: bool = False
     counts: bool = False  # the worker reports its own progress
 
     def take(self, event: Event) -> None:
-        answer = self.answer
+        result = self.result
         if event["event"] in _COMPLAINTS and is_full_disk(repr(event)):  # which says nothing about the code
             raise full_disk(f"the worker could not write a file while {self.text}")
         match event["event"]:
             case "ready":
-                answer.device = event["device"]
-            case "timing starts" if answer.device == "cuda":
-                answer.warnings += machine.others_warning(machine.gpu(), working=True)
+                result.device = event["device"]
+            case "timing starts" if result.device == "cuda":
+                result.warnings += machine.others_warning(machine.gpu(), working=True)
             case "doing":
-                self.side, self.text, self.probe = event["side"], event["text"], from_data(Probe, event["probe"])
+                self.side, self.text, self.probe = event["side"], event["text"], from_data(InputSpec, event["probe"])
                 if not self.counts:
                     self.progress.step(self.text[:1].upper() + self.text[1:])
             case "progress":
                 self.counts = True
                 self.progress.step(event["text"])
             case "trying":
-                answer.trying = event["name"]
+                result.trying = event["name"]
             case "tuned":
-                answer.tuned = event
+                result.tuned = event
             case "outputs":
-                answer.outputs = [from_data(Output, output) for output in event["outputs"]]
+                result.outputs = [from_data(Output, output) for output in event["outputs"]]
             case "comparison":
-                answer.comparisons[event["index"]] = from_data(Comparison, event["comparison"])
+                result.comparisons[event["index"]] = from_data(Comparison, event["comparison"])
             case "building" | "built":
                 self.building = event["event"] == "building"
                 self.progress.step(f"Building {event['name']}" if self.building else self.text.capitalize())
             case "waiting":
                 self.progress.step(event["text"].capitalize())
             case "outcome":
-                answer.add(from_data(Outcome, event["outcome"]))
+                result.add(from_data(Outcome, event["outcome"]))
             case "timing":
-                answer.timings[event["timing"]["index"]] = from_data(Timing, event["timing"])
-                answer.warnings += machine.throttling_warning() if answer.device == "cuda" else []
+                result.timings[event["timing"]["index"]] = from_data(Timing, event["timing"])
+                result.warnings += machine.throttling_warning() if result.device == "cuda" else []
             case "launches":
-                answer.launches[event["side"]] = [from_data(Launch, launch) for launch in event["launches"]]
+                result.launches[event["side"]] = [from_data(Launch, launch) for launch in event["launches"]]
             case "note" | "warning":
-                (answer.notes if event["event"] == "note" else answer.warnings).append(event["text"])
+                (result.notes if event["event"] == "note" else result.warnings).append(event["text"])
             case "trace":
-                answer.trace.imported.update(event["imported"])
-                answer.trace.lines.update(map(tuple, event["lines"]))
-                answer.trace.kernels.update(map(tuple, event["kernels"]))
-                answer.digests.update(event["digests"])
+                result.trace.imported.update(event["imported"])
+                result.trace.lines.update(map(tuple, event["lines"]))
+                result.trace.kernels.update(map(tuple, event["kernels"]))
+                result.digests.update(event["digests"])
             case "unchecked":
-                answer.unchecked = event["reason"]
+                result.unchecked = event["reason"]
             case "again":
                 self.again = True
             case "failed":
@@ -140,7 +140,7 @@ class _Attempt:
                     raise AkoError(f"The worker failed while {self.text}.\n{event['traceback']}", "Please report this.")
                 self.failure = Failure("crash", f"it faulted the GPU: {event['summary'].splitlines()[0]}", self.probe)
             case "done" | "exit" | "hung" | "forged":
-                answer.output = event["output"]
+                result.output = event["output"]
                 self._end(event)
 
     def _end(self, event: Event) -> None:
@@ -170,30 +170,30 @@ def _in_users_terms(value: Any, job: Job) -> Any:
 
 def _next_job(job: Job, attempt: _Attempt) -> Job | None:
     """What is left to do after an attempt, if anything."""
-    answer, failure, side, probe = attempt.answer, attempt.failure, attempt.side, attempt.probe
+    result, failure, side, probe = attempt.result, attempt.failure, attempt.side, attempt.probe
     if failure and side == "solution":
-        answer.failure = failure
+        result.failure = failure
     elif failure and side == "extra":
-        answer.notes.append(f"No result from {attempt.text}: {failure.message}.")
+        result.notes.append(f"No result from {attempt.text}: {failure.message}.")
     elif failure and side.startswith(PEER):
-        answer.lost_peers[side.removeprefix(PEER)] = failure.message
-        peers = {name: entry for name, entry in job.peers.items() if name not in answer.lost_peers}
-        return replace(job, peers=peers, skip=[job.probes[index].name for index in answer.comparisons])
+        result.lost_peers[side.removeprefix(PEER)] = failure.message
+        peers = {name: entry for name, entry in job.peers.items() if name not in result.lost_peers}
+        return replace(job, peers=peers, skip=[job.probes[index].name for index in result.comparisons])
     elif failure and side == "best":
-        answer.warnings.append(f"The best iteration no longer runs, so only the baseline was timed: {failure.message}.")
+        result.warnings.append(f"The best iteration no longer runs, so only the baseline was timed: {failure.message}.")
         return replace(job, sides={name: folder for name, folder in job.sides.items() if name != "best"})
     elif failure and probe and probe.twist != TIMED and (probe.origin != "case" or job.kind == "sanitize"):
-        answer.add(Outcome(probe, "finding", f"the {side} fails: {failure.message}"))
+        result.add(Outcome(probe, "finding", f"the {side} fails: {failure.message}"))
         attempt.again = True
     elif failure and side:
         message = f"The task is broken. The {side} failed while {attempt.text}: {failure.message}.\n{failure.detail}"
-        raise SetupError(message.strip(), "Mend the harness or the baseline, or give it more time with --timeout.")
+        raise SetupError(message.strip(), "Fix the harness or the baseline, or give it more time with --timeout.")
     elif failure:
         hint = "It needs torch and triton. If the host has an environment of its own, name it as host.python."
         raise SetupError(
             f"The worker could not start: {process.last_lines(failure.detail, 1) or failure.message}", hint
         )
-    return replace(job, skip=[outcome.probe.name for outcome in answer.outcomes.values()]) if attempt.again else None
+    return replace(job, skip=[outcome.probe.name for outcome in result.outcomes.values()]) if attempt.again else None
 
 
 def run(
@@ -203,20 +203,20 @@ def run(
     timeout: float = TIMEOUT,
     wrapper: Sequence[str] = (),
     env: Mapping[str, str] | None = None,
-) -> Answer:
+) -> JobResult:
     """Run a job to its end, in a new worker each time that an input which does not count kills one."""
-    answer, env = Answer(), {**os.environ, **(env or {})}
+    result, env = JobResult(), {**os.environ, **(env or {})}
     if search := env.get("PYTHONPATH"):  # the worker runs in another folder
         env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search.split(os.pathsep)))
     for restarts in range(_MOST_RESTARTS + 1 + len(job.peers)):
         progress.step("Starting a worker")
-        attempt = _Attempt(task, answer, progress, timeout)
+        attempt = _Attempt(task, result, progress, timeout)
         for event in converse(task.python, job, env, timeout, wrapper):
             attempt.take(event if event["event"] in ("doing", "trace", "tuned") else _in_users_terms(event, job))
         if not (following := _next_job(job, attempt)):
             break
         job = following
         if restarts == _MOST_RESTARTS - 1 and job.kind != "peers":
-            answer.warnings.append("The baseline crashes on so many inputs that the rest were left out. Narrow `vary`.")
+            result.warnings.append("The baseline crashes on so many inputs that the rest were left out. Narrow `vary`.")
             job = replace(job, depth="cases")
-    return answer
+    return result

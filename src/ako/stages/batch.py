@@ -16,24 +16,24 @@ from ako.reporting import formatting
 from ako.task import Task, load
 from ako.task.load import home
 
-Stage = Callable[[Task, Progress, executors.Site], Result]
+Stage = Callable[[Task, Progress, executors.Executor], Result]
 _NAMED = 5
 
 
-def _item(folder: Path, stage: Stage, site: executors.Site, transcript: Transcript) -> Item:
+def _item(folder: Path, stage: Stage, executor: executors.Executor, transcript: Transcript) -> Item:
     started, result = time.monotonic(), None
     try:
-        result = stage(load(folder), transcript, site)
+        result = stage(load(folder), transcript, executor)
         problem, status = result.error, int(bool(result.error))
     except Exception as raised:
         error = explained(raised)
         problem, status = Problem(urls.redact(error.message), urls.redact(error.hint)), error.status
-    place = site.places.get(folder) or (child_process.place() if result else None)
+    place = executor.places.get(folder) or (child_process.place() if result else None)
     said, warned = ([urls.redact(text) for text in texts] for texts in (transcript.said, transcript.warned))
     return Item(files.shown(folder), status, round(time.monotonic() - started, 3), place, said, warned, result, problem)
 
 
-def _each(folders: list[Path], stage: Stage, site: executors.Site, progress: Progress) -> list[Item]:
+def _each(folders: list[Path], stage: Stage, executor: executors.Executor, progress: Progress) -> list[Item]:
     pending, done = iter(folders), dict[Path, Item]()
 
     def tell(text: str = "") -> None:
@@ -43,13 +43,13 @@ def _each(folders: list[Path], stage: Stage, site: executors.Site, progress: Pro
         for folder in pending:
             tell()
             transcript = Transcript(on_step=lambda step, name=folder.name: tell(f"; {name}: {step}"))  # type: ignore[misc]
-            done[folder] = _item(folder, stage, site, transcript)
+            done[folder] = _item(folder, stage, executor, transcript)
         tell()
 
-    if site.width == 1:
+    if executor.width == 1:
         work()
     else:  # daemons, so that an interrupt waits for no measurement
-        threads = [threading.Thread(target=work, daemon=True) for _ in folders[: site.width]]
+        threads = [threading.Thread(target=work, daemon=True) for _ in folders[: executor.width]]
         for thread in threads:
             thread.start()
         for thread in threads:
@@ -70,8 +70,8 @@ def run(given: Sequence[Path], stage: Stage, progress: Progress, gpus: str | Non
     if not any(folder.is_dir() for folder in folders):
         raise SetupError(f"There is no folder {files.shown(folders[0])}.", "Name each task's folder.")
     progress.step("Starting Ray" if ray else "Starting")
-    with executors.opened(gpus, ray, progress) as site:
-        items = _each(folders, stage, site, progress)
+    with executors.opened(gpus, ray, progress) as executor:
+        items = _each(folders, stage, executor, progress)
     failed, error = [item.task for item in items if item.status], items[0].error
     if failed and len(items) > 1:
         named = ", ".join(failed[:_NAMED]) + (f" and {len(failed) - _NAMED} more" if failed[_NAMED:] else "")

@@ -17,7 +17,7 @@ from ako.system import resources
 from ako.task import load
 
 _SETTING = re.compile(r"ako\.yaml|`tolerance`|`mutates`")
-_OWN_TASK = "Mend the problem. For other settings, make a task of it: ako init --import {}"
+_OWN_TASK = "Fix the problem. For other settings, make a task of it: ako init --import {}"
 
 
 def _renamed(text: str, folder: str, source: Path) -> str:

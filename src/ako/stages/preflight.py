@@ -120,8 +120,8 @@ def _behind(repo: Repo, branch: str, ours: str, tip: str) -> int:
 
 def _warn_if_shallow(repo: Repo, progress: Progress) -> None:
     if repo.is_shallow():
-        mend = repo.command("fetch --unshallow upstream")
-        progress.warn(f"{files.shown(repo.root)} is a shallow clone. If you need its history: {mend}")
+        fix = repo.command("fetch --unshallow upstream")
+        progress.warn(f"{files.shown(repo.root)} is a shallow clone. If you need its history: {fix}")
 
 
 def of_task(task: tasks.Task, progress: Progress, check: bool = False, fix: bool = False) -> Preflight:

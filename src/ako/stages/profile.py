@@ -7,7 +7,7 @@ from ako.common import files
 from ako.common.errors import Refusal, SetupError
 from ako.common.records.cases import is_size
 from ako.common.records.common import Evidence, Progress
-from ako.common.records.job import TIMEOUT, Probe
+from ako.common.records.job import TIMEOUT, InputSpec
 from ako.common.records.profile import Launch, Profile
 from ako.profiling import bottleneck, ncu
 from ako.runner import jobs
@@ -21,12 +21,12 @@ def of_file(path: Path) -> Profile:
     return Profile("ncu", {"report": [bottleneck.diagnose(launch) for launch in ncu.read(path)]})
 
 
-def _probe(task: Task, number: int | None) -> Probe:
+def _probe(task: Task, number: int | None) -> InputSpec:
     cases = task.kernel.cases
     if number is not None and not 1 <= number <= len(cases):
         raise SetupError(f"There is no case {number}.", f"Choose from 1 to {len(cases)}, in the order of ako.yaml.")
     largest = max(cases, key=lambda case: math.prod(filter(is_size, case.values())))
-    return Probe(cases[number - 1] if number else largest, 0, "case")
+    return InputSpec(cases[number - 1] if number else largest, 0, "case")
 
 
 def fresh(task: Task, now: Evidence) -> Profile | None:
@@ -51,15 +51,15 @@ def taken(task: Task, progress: Progress, case: int | None = None, timeout: floa
             job = jobs.job(task, "launch", {"baseline": sides["baseline"], side: tree}, probes=[probe])
             with store.turn("profile", progress.step):
                 report.unlink(missing_ok=True)
-                answer = _succeeded(task, jobs.run(task, job, progress, timeout, ncu.wrapper(tool, report)))
-                ncu.require_report(answer.output, report)
+                result = _succeeded(task, jobs.run(task, job, progress, timeout, ncu.wrapper(tool, report)))
+                ncu.require_report(result.output, report)
                 launches[side], reports[side] = ncu.read(report), str(report)
     else:
         missing = "ncu" if machine.gpu() else "GPU"
         progress.say(f"No {missing} here, so the kernels are compiled for sm_90 and not run.")
         job = jobs.job(task, "compile", sides, probes=[probe], interprets=False)
-        answer = _succeeded(task, jobs.run(task, job, progress, timeout))
-        launches = answer.launches
+        result = _succeeded(task, jobs.run(task, job, progress, timeout))
+        launches = result.launches
         if not any(launches.values()):
             raise SetupError(
                 "Not profiled: the call launches no Triton kernel here.", "Run this on a GPU with Nsight Compute."
@@ -69,19 +69,19 @@ def taken(task: Task, progress: Progress, case: int | None = None, timeout: floa
         {side: [bottleneck.diagnose(launch) for launch in found] for side, found in launches.items()},
         probe.case,
         reports,
-        fingerprint.with_imports(task, known, answer.digests),
+        fingerprint.with_imports(task, known, result.digests),
         f"edit {files.shown(task.path / 'solution')}/, then " + task.command('bench -m "HYPOTHESIS"'),
     )
     store.keep("profile", known.solution, profile)
     return profile
 
 
-def _succeeded(task: Task, answer: jobs.Answer) -> jobs.Answer:
-    if answer.failure:
+def _succeeded(task: Task, result: jobs.JobResult) -> jobs.JobResult:
+    if result.failure:
         raise Refusal(
-            f"Not profiled, because the solution failed: {answer.failure.message}.",
-            f"Mend it; `{task.command('bench')}` tells more.",
+            f"Not profiled, because the solution failed: {result.failure.message}.",
+            f"Fix it; `{task.command('bench')}` tells more.",
         )
-    if answer.unchecked:
-        raise SetupError(f"Not profiled: {answer.unchecked}.", "Run this on a GPU with Nsight Compute.")
-    return answer
+    if result.unchecked:
+        raise SetupError(f"Not profiled: {result.unchecked}.", "Run this on a GPU with Nsight Compute.")
+    return result

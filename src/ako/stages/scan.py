@@ -61,8 +61,8 @@ def of_command(command: Sequence[str], progress: Progress, budget: float | None 
         done = instrumented.run(command, Path.cwd(), python, budget or math.inf, ["scan"])
     if done.status:
         raise SetupError(
-            f"The program {process.describe_exit(done.status)}.\n{process.last_words(done.output)}".strip(),
-            "Mend it, and scan again.",
+            f"The program {process.describe_exit(done.status)}.\n{process.output_tail(done.output)}".strip(),
+            "Fix it, and scan again.",
         )
     totals: dict[str, list[float]] = {}
     sites: dict[str, Site] = {}

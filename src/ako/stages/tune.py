@@ -20,15 +20,15 @@ from ako.task import Task, fingerprint, transaction
 from ako.task.history import History
 
 
-def _search(task: Task, solution: files.Tree, search: Search, progress: Progress, on_gpu: bool) -> jobs.Answer:
+def _search(task: Task, solution: files.Tree, search: Search, progress: Progress, on_gpu: bool) -> jobs.JobResult:
     """A configuration that ends its worker is recorded, and a new worker goes on without it."""
     deadline, sides = time.monotonic() + search.seconds, {"baseline": task.baseline(), "solution": solution}
     while True:
         job = jobs.job(task, "tune", sides, search=search, interprets=on_gpu)
-        answer = jobs.run(task, job, progress, search.timeout)
-        if not answer.failure or not answer.trying or answer.trying in search.crashed:
-            return answer
-        crashed = search.crashed | {answer.trying: answer.failure.message}
+        result = jobs.run(task, job, progress, search.timeout)
+        if not result.failure or not result.trying or result.trying in search.crashed:
+            return result
+        crashed = search.crashed | {result.trying: result.failure.message}
         search = replace(search, crashed=crashed, seconds=max(deadline - time.monotonic(), 0.0))
 
 
@@ -48,17 +48,17 @@ def _problem(task: Task, tuning: Tuning, timed: bool, written: bool) -> Problem 
     return None
 
 
-def _measured(task: Task, progress: Progress, solution: files.Tree, search: Search) -> tuple[jobs.Answer, Evidence]:
+def _measured(task: Task, progress: Progress, solution: files.Tree, search: Search) -> tuple[jobs.JobResult, Evidence]:
     with ThreadPoolExecutor(1) as threads:
-        card = threads.submit(machine.gpu)
+        device = threads.submit(machine.gpu)
         known = fingerprint.gather(task, solution)
     harness = {name: digest for name, digest in known.task.items() if name.endswith(".py")}
     name = files.digest(repr([known.baseline, known.machine, harness, task.kernel]).encode())
     search = replace(search, journal=str(History(task.path).folder("tuning") / name))
-    answer = _search(task, solution, search, progress, card.result() is not None)
-    if answer.device == "cuda":
-        answer.warnings += machine.others_warning(card.result()) + machine.throttling_warning()
-    return answer, known
+    result = _search(task, solution, search, progress, device.result() is not None)
+    if result.device == "cuda":
+        result.warnings += machine.others_warning(device.result()) + machine.throttling_warning()
+    return result, known
 
 
 def run(
@@ -67,37 +67,39 @@ def run(
     budget: float = BUDGET,
     fresh: bool = False,
     timeout: float = TIMEOUT,
-    site: executors.Site = executors.HERE,
+    executor: executors.Executor = executors.HERE,
 ) -> Tuning:
     upstream.check(task, progress)
     with History(task.path).apart_from_loops(), History(task.path).turn("search", progress.step):
-        return _tune(task, progress, budget, fresh, timeout, site)
+        return _tune(task, progress, budget, fresh, timeout, executor)
 
 
-def _tune(task: Task, progress: Progress, budget: float, fresh: bool, timeout: float, site: executors.Site) -> Tuning:
+def _tune(
+    task: Task, progress: Progress, budget: float, fresh: bool, timeout: float, executor: executors.Executor
+) -> Tuning:
     started = time.monotonic()
     solution, store = task.solution(), History(task.path)
     for old in store.folder("tuning").glob("*.jsonl") if fresh else ():
         old.unlink(missing_ok=True)
     earlier = next((found.autotuned for found in store.latest("tune", Tuning) if found.autotuned), [])
     work = functools.partial(_measured, solution=solution, search=Search(task.tune, budget, timeout, "", earlier))
-    answer, known = site.run(work, task, progress)
-    if answer.failure:
+    result, known = executor.run(work, task, progress)
+    if result.failure:
         tabled = any(b"_TUNED = {\n" in data.replace(b"\r", b"") for data in solution.values())
         hint = (
             "If an old entry of _TUNED no longer fits the code, delete it. " * tabled + f"See: {task.command('bench')}"
         )
-        raise Refusal(f"Not tuned, because the solution is wrong: {answer.failure.message}.", hint)
-    if not answer.tuned:
-        raise SetupError(f"It cannot be tuned here: {answer.unchecked}.", "Run it on a GPU with room for every case.")
-    tuning, timed = from_data(Tuning, answer.tuned["tuning"]), answer.tuned["timed"]
-    changes = {name: base64.b64decode(data) for name, data in answer.tuned["files"].items()}
+        raise Refusal(f"Not tuned, because the solution is wrong: {result.failure.message}.", hint)
+    if not result.tuned:
+        raise SetupError(f"It cannot be tuned here: {result.unchecked}.", "Run it on a GPU with room for every case.")
+    tuning, timed = from_data(Tuning, result.tuned["tuning"]), result.tuned["timed"]
+    changes = {name: base64.b64decode(data) for name, data in result.tuned["files"].items()}
     notes = [] if timed else [f"There is no GPU, so they were compiled for {tuning.architecture}, and none was timed."]
     tuning = replace(
         tuning,
         files=list(changes),
-        notes=list(dict.fromkeys(notes + answer.notes)),
-        warnings=list(dict.fromkeys(answer.warnings)),
+        notes=list(dict.fromkeys(notes + result.notes)),
+        warnings=list(dict.fromkeys(result.warnings)),
         error=_problem(task, tuning, timed, bool(changes) or not tuning.autotuned or bool(earlier)),
         next=_next(task, tuning, bool(changes)),
     )

@@ -55,16 +55,16 @@ def named(task: Task) -> Named:
 
 
 def verify(repo: Repo, url: str, progress: Progress, add: str = "", fix: str = "") -> None:
-    """Refuse unless `upstream` is `url`. `add` and `fix` are the commands that would mend it."""
+    """Refuse unless `upstream` is `url`. `add` and `fix` are the commands that would fix it."""
     found, canonical, where = repo.remote_url("upstream"), urls.redact(url), files.shown(repo.root)
     where = repo.root.name if where.strip("./") == "" else where
     if not found:
-        mend = add or repo.command(f"remote add upstream {shlex.quote(canonical)}")
-        raise Refusal(f"{where} has no `upstream` remote. It should be {canonical}.", f"Add it: {mend}")
+        fix = add or repo.command(f"remote add upstream {shlex.quote(canonical)}")
+        raise Refusal(f"{where} has no `upstream` remote. It should be {canonical}.", f"Add it: {fix}")
     if not repo.same_repository(found, url):
-        mend = fix or repo.command(f"remote set-url upstream {shlex.quote(canonical)}")
+        fix = fix or repo.command(f"remote set-url upstream {shlex.quote(canonical)}")
         raise Refusal(
-            f"`upstream` of {where} is {urls.redact(found)}, not the canonical {canonical}.", f"Repoint it: {mend}"
+            f"`upstream` of {where} is {urls.redact(found)}, not the canonical {canonical}.", f"Repoint it: {fix}"
         )
     progress.say(f"upstream of {where} is canonical: {canonical}")
 

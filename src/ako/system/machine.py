@@ -66,7 +66,7 @@ def _named(name: str, known: list[str]) -> str | None:
     return name if name.startswith("MIG-") else next(found, None)
 
 
-def cards(listed: str, known: list[str]) -> list[str]:
+def chosen_gpus(listed: str, known: list[str]) -> list[str]:
     """Those of the `known` UUIDs that --gpus means. Its numbers count the visible GPUs, as torch's do."""
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         known = [uuid for name in visible.split(",") if (uuid := _named(name.strip(), known))]
@@ -81,8 +81,8 @@ def cards(listed: str, known: list[str]) -> list[str]:
 
 
 @contextmanager
-def _card() -> Iterator[tuple[Any, Any]]:
-    """NVML and the first visible card, or None for both. A query that the card does not support ends the block."""
+def _nvml_device() -> Iterator[tuple[Any, Any]]:
+    """NVML and the first visible GPU, or None for both. A query that the GPU does not support ends the block."""
     nvml, handle = _nvml(), None
     wanted = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
     if not nvml or not wanted:
@@ -97,21 +97,23 @@ def _card() -> Iterator[tuple[Any, Any]]:
 def gpu() -> Gpu | None:
     """The GPU that a worker will use."""
     memory, pids = 0, []
-    with _card() as (nvml, card):
+    with _nvml_device() as (nvml, device):
         if nvml:
-            memory = nvml.nvmlDeviceGetMemoryInfo(card).total >> 20
-            pids = [found.pid for found in nvml.nvmlDeviceGetComputeRunningProcesses(card)]
-    with _card() as (nvml, card):
+            memory = nvml.nvmlDeviceGetMemoryInfo(device).total >> 20
+            pids = [found.pid for found in nvml.nvmlDeviceGetComputeRunningProcesses(device)]
+    with _nvml_device() as (nvml, device):
         if nvml:
-            name, uuid = nvml.nvmlDeviceGetName(card), nvml.nvmlDeviceGetUUID(card)
+            name, uuid = nvml.nvmlDeviceGetName(device), nvml.nvmlDeviceGetUUID(device)
             return Gpu(name, uuid, nvml.nvmlSystemGetDriverVersion(), memory, [pid for pid in pids if not _ours(pid)])
     return None
 
 
 def turn(on_wait: Callable[[str], None]) -> AbstractContextManager[None]:
     """The GPU for a user's program alone."""
-    card = gpu()
-    return gpulock.turn(card.uuid if card else None, True, lambda: on_wait("Waiting for another run to leave the card"))
+    device = gpu()
+    return gpulock.turn(
+        device.uuid if device else None, True, lambda: on_wait("Waiting for another run to leave the GPU")
+    )
 
 
 def _ours(pid: int) -> bool:
@@ -124,9 +126,9 @@ def _ours(pid: int) -> bool:
 
 
 def throttling_warning() -> list[str]:
-    with _card() as (nvml, card):
+    with _nvml_device() as (nvml, device):
         if nvml:
-            reasons = nvml.nvmlDeviceGetCurrentClocksThrottleReasons(card)
+            reasons = nvml.nvmlDeviceGetCurrentClocksThrottleReasons(device)
             if names := ", ".join(sorted({name for bit, name in _THROTTLES.items() if reasons & bit})):
                 return [f"The GPU was throttled ({names}). Trust the ratios more than the times, or let it cool."]
     return []
@@ -160,8 +162,8 @@ def versions(python: str) -> dict[str, str]:
 
 def identity(python: str) -> dict[str, str]:
     """What a measurement depends on, of this machine."""
-    card = gpu()
-    return {**({"gpu": card.name, "driver": card.driver} if card else {}), **versions(python), "ako": __version__}
+    device = gpu()
+    return {**({"gpu": device.name, "driver": device.driver} if device else {}), **versions(python), "ako": __version__}
 
 
 def tool(name: str) -> str | None:
@@ -181,20 +183,20 @@ def _ncu_permitted() -> bool | None:
     return restricted[1] == "0" or bool(int(held[1], 16) & (1 << _CAP_SYS_ADMIN | 1 << _CAP_PERFMON))
 
 
-def others_warning(card: Gpu | None, working: bool = False) -> list[str]:
-    if not card or not card.processes:
+def others_warning(device: Gpu | None, working: bool = False) -> list[str]:
+    if not device or not device.processes:
         return []
-    if working and len(card.processes) == 1 and not Path(f"/proc/{card.processes[0]}").exists():
+    if working and len(device.processes) == 1 and not Path(f"/proc/{device.processes[0]}").exists():
         return []  # in a container the driver knows the worker by another number
-    pids = ", ".join(map(str, card.processes))
+    pids = ", ".join(map(str, device.processes))
     return [f"Other processes are on the GPU (pid {pids}) and may disturb timings. Stop them, or choose another GPU."]
 
 
 def survey(python: str) -> Machine:
-    card, found, ncu = gpu(), versions(python), tool("ncu")
-    permitted = _ncu_permitted() if ncu and card else None
-    warnings = others_warning(card)
-    if not card:
+    device, found, ncu = gpu(), versions(python), tool("ncu")
+    permitted = _ncu_permitted() if ncu and device else None
+    warnings = others_warning(device)
+    if not device:
         warnings.append("No GPU: Triton kernels are checked in the interpreter and not timed. Time them on a GPU.")
     elif found.get("torch", "").endswith("+cpu"):
         warnings.append("This torch is a CPU build and cannot use the GPU. Install a CUDA build.")
@@ -203,4 +205,4 @@ def survey(python: str) -> Machine:
         warnings.append("No ncu: `ako profile` shows only what the compiler knows. Install Nsight Compute.")
     elif permitted is False:
         warnings.append(f"ncu may not read the GPU's counters. {NCU_PERMISSION_HINT}")
-    return Machine(card, found, ncu, permitted, warnings)
+    return Machine(device, found, ncu, permitted, warnings)

@@ -126,7 +126,7 @@ def last_lines(text: str, count: int = 15) -> str:
     return "\n".join(line[:300] for line in text.strip().splitlines()[-count:])
 
 
-def last_words(output: str) -> str:
+def output_tail(output: str) -> str:
     """The end of a failed program's output, set off from ako's own message."""
     lines = [line for line in last_lines(output, 9).splitlines() if not line.startswith(("Traceback (most", "USDT:"))]
     return "\n".join(f"  {line}" for line in lines)

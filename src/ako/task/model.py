@@ -74,7 +74,7 @@ class Task:
             )
         return baseline | own
 
-    def strays(self) -> list[str]:
+    def unmapped_files(self) -> list[str]:
         """Source files in solution/ that have no place in the host."""
         tree = files.read_tree(self.path / "solution")
         return [name for name in tree if name.endswith((".py", *csource.SUFFIXES)) and name not in self._portable(tree)]

@@ -130,7 +130,7 @@ def _keep(path: Path, copy: Path) -> None:
         shutil.copy2(path, copy)
 
 
-def _put_back(task: Path, file: _File, copy: Path, at_once: bool, moved: list[Repo]) -> None:
+def _restore_file(task: Path, file: _File, copy: Path, at_once: bool, moved: list[Repo]) -> None:
     path = Path(os.path.normpath(task / file.path))
     files.remove_drafts(path)
     found = files.read(path)
@@ -157,12 +157,12 @@ def _repositories(task: Path, plan: _Plan) -> list[tuple[_Commit, Repo]]:
     return [(commit, Repo(task / commit.root)) for commit in plan.commits if (task / commit.root / ".git").exists()]
 
 
-def _take_back(task: Path, plan: _Plan, at_once: bool) -> None:
+def _roll_back(task: Path, plan: _Plan, at_once: bool) -> None:
     repos = _repositories(task, plan)
     ours = {commit.before.commit for commit in plan.commits} | {repo.made(c.branch, c.token) for c, repo in repos}
     moved = [repo for _, repo in repos if repo.resolve() not in ours]
     for number, file in reversed(list(enumerate(plan.files))):
-        _put_back(task, file, _pending(task) / str(number), at_once, moved)
+        _restore_file(task, file, _pending(task) / str(number), at_once, moved)
     for commit, repo in repos:
         repo.return_to(commit.before, commit.branch, commit.new_branch, commit.token)
     for root in (root for root in plan.upstreams if (task / root / ".git").exists()):
@@ -193,7 +193,7 @@ def _finish(task: Path, at_once: bool) -> None:
         if any(repo.made(last.branch, last.token) for last, repo in _repositories(task, plan)[-1:]):
             _complete(task, plan)
         else:
-            _take_back(task, plan, at_once)
+            _roll_back(task, plan, at_once)
         (folder / "plan.json").unlink()
     shutil.rmtree(folder, ignore_errors=True)
     _remove_unused(task, plan.folders)

@@ -91,7 +91,7 @@ def extent(tensor: torch.Tensor) -> int:
 class Arguments:
     values: dict[str, Any]
     by_name: bool
-    home: Side  # the side whose classes the values are made of
+    owner: Side  # the side whose classes the values are made of
 
     @classmethod
     def of(cls, made: Any, side: Side) -> "Arguments":
@@ -110,18 +110,18 @@ class Arguments:
         return function(**self.values) if self.by_name else function(*self.values.values())
 
     def map(self, visit: Visit, side: Side | None = None) -> "Arguments":
-        side = side or self.home
+        side = side or self.owner
         values = {name: rebuild(value, name, visit, side) for name, value in self.values.items()}
         return Arguments(values, self.by_name, side)
 
     def leaves(self) -> dict[str, Any]:
-        nested = (leaves(value, name, self.home) for name, value in self.values.items())
+        nested = (leaves(value, name, self.owner) for name, value in self.values.items())
         return {key: leaf for found in nested for key, leaf in found.items()}
 
     def results(self, returned: Any, mutates: list[str]) -> dict[str, Any]:
         """All that a call on these arguments gave: what it returned, and what it may write."""
         written = {name: leaf for name, leaf in self.leaves().items() if belongs(name, mutates)} if mutates else {}
-        return leaves(returned, RESULT, self.home) | written
+        return leaves(returned, RESULT, self.owner) | written
 
     def tensors(self) -> dict[str, torch.Tensor]:
         return {name: leaf for name, leaf in self.leaves().items() if is_dense(leaf)}
@@ -130,15 +130,15 @@ class Arguments:
         """The bytes behind the tensors, once for each storage."""
         return {address(tensor): storage_bytes(tensor) for tensor in self.tensors().values() if address(tensor)}
 
-    def moved(self, homes: dict[int, torch.UntypedStorage], side: Side | None) -> "Arguments":
+    def moved(self, storages: dict[int, torch.UntypedStorage], side: Side | None) -> "Arguments":
         """The same arguments in other storages, given by the address of the present one."""
         made: dict[int, torch.Tensor] = {}
 
         def visit(_: str, leaf: Any) -> Any:
-            if not is_dense(leaf) or address(leaf) not in homes:
+            if not is_dense(leaf) or address(leaf) not in storages:
                 return leaf
             if id(leaf) not in made:
-                made[id(leaf)] = over(homes[address(leaf)], leaf)
+                made[id(leaf)] = over(storages[address(leaf)], leaf)
             return made[id(leaf)]
 
         return self.map(visit, side)

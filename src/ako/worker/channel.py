@@ -6,14 +6,14 @@ import socket
 from typing import Any
 
 from ako.common.records.codec import from_data, to_data
-from ako.common.records.job import Job, Probe
+from ako.common.records.job import InputSpec, Job
 
 
 class Channel:
     def __init__(self, connection: socket.socket) -> None:
         """Read the request, and take on the caller's environment and its file for output."""
         self._connection = connection
-        self._probe: tuple[Probe | None, Any] = None, None
+        self._spec: tuple[InputSpec | None, Any] = None, None
         self._encode = json.JSONEncoder().encode
         data, descriptors, _, _ = socket.recv_fds(connection, 1 << 16, 1)
         while not data.endswith(b"\n"):
@@ -47,11 +47,11 @@ class Channel:
         os.dup2(quiet, 1)
         os.dup2(quiet, 2)
 
-    def doing(self, side: str, text: str, probe: Probe | None = None) -> None:
+    def doing(self, side: str, text: str, spec: InputSpec | None = None) -> None:
         """Say whose code runs next. It is blamed for a crash or a hang, and the time limit starts again."""
-        if probe is not self._probe[0]:
-            self._probe = probe, to_data(probe)
-        self._write({"event": "doing", "side": side, "text": text, "probe": self._probe[1]})
+        if spec is not self._spec[0]:
+            self._spec = spec, to_data(spec)
+        self._write({"event": "doing", "side": side, "text": text, "probe": self._spec[1]})
 
     def note(self, text: str) -> None:
         self.send("note", text=text)

@@ -50,14 +50,14 @@ class NoRoom(Uncheckable):
 
 
 class ContextLost(Exception):
-    """An input that does not count has faulted the GPU, which takes a new process to mend."""
+    """An input that does not count has faulted the GPU, which takes a new process to fix."""
 
 
 class Interruption(BaseException):
     """Ends a call from within a launch. No `except Exception` in the user's code catches it."""
 
 
-class TooCostly(Interruption):
+class TooLarge(Interruption):
     """The interpreter would do `factor` times the work that it may."""
 
     def __init__(self, factor: float) -> None:

@@ -16,14 +16,14 @@ import torch
 from ako.common import gpulock
 from ako.common.errors import SetupError
 from ako.common.records.cases import DTYPES, Case
-from ako.common.records.job import Job, Probe
+from ako.common.records.job import InputSpec, Job
 from ako.worker import faults
 from ako.worker.arguments import Arguments, belongs
 from ako.worker.channel import Channel
 from ako.worker.faults import Declined, Finding, NoRoom, Uncheckable, Wrong
 from ako.worker.guards import memory, threads
 from ako.worker.guards.coverage import Coverage
-from ako.worker.guards.tamper import Seal
+from ako.worker.guards.tamper import TamperGuard
 from ako.worker.languages.cpp import builds, cache
 from ako.worker.languages.cpp.diagnostics import CompilerError
 from ako.worker.loading import ops
@@ -42,7 +42,7 @@ def parameters(case: Case) -> dict[str, Any]:
     return {key: _typed(value) for key, value in case.items()}
 
 
-class Subject:
+class LoadedTask:
     def __init__(self, channel: Channel, device: str) -> None:
         self.channel, self.job, self.kernel = channel, channel.job, channel.job.kernel
         self.device, self.on_gpu = torch.device(device), device == "cuda"
@@ -51,7 +51,7 @@ class Subject:
         self.baseline = self.sides["baseline"]
         self.solution = self.sides.get("solution", self.baseline)
         self.coverage = Coverage(self.solution)
-        self.seal = Seal()
+        self.tamper_guard = TamperGuard()
         self.draws = False  # whether the baseline uses torch's random numbers
         self.reference: Callable[..., Any] | None = None
         self.flops: Callable[..., Any] | None = None
@@ -64,7 +64,7 @@ class Subject:
 
     @contextmanager
     def _building(self, name: str, cuda: bool) -> Iterator[None]:
-        """A build has a longer time limit, and leaves the card to others meanwhile."""
+        """A build has a longer time limit, and leaves the GPU to others meanwhile."""
         if cuda and not self.on_gpu:
             raise Uncheckable("not checkable here, CUDA C++ needs a GPU")
         if not shutil.which("ninja"):
@@ -84,14 +84,14 @@ class Subject:
     def load(self) -> None:
         ops.install()
         builds.install()
-        threads.watch_standing(list(self.sides.values()))
+        threads.watch_long_lived(list(self.sides.values()))
         self.channel.doing("baseline", "importing the baseline")
         kernel = self.kernel
         self.baseline.entry = self._from_baseline(kernel.entry)
         self._make_inputs = self._from_baseline(kernel.inputs)
         self.reference = self._from_baseline(kernel.reference) if kernel.reference else None
         self.flops = self._from_baseline(kernel.flops) if kernel.flops else None
-        self.seal.allow()
+        self.tamper_guard.allow()
         for side in self.sides.values():
             if side is not self.baseline:
                 self._import(side)
@@ -106,7 +106,7 @@ class Subject:
         side = self._side(replace(self.job, sides={"solution": folder}), "solution", os.urandom(4).hex())
         self.solution = self.sides["solution"] = side
         self.coverage = Coverage(side)
-        threads.watch_standing(list(self.sides.values()))
+        threads.watch_long_lived(list(self.sides.values()))
         self._import(side)
 
     def _from_baseline(self, address: str) -> Callable[..., Any]:
@@ -118,7 +118,7 @@ class Subject:
         except (Exception, SystemExit) as error:
             if not self.on_gpu and faults.needs_gpu(error) and not isinstance(error, ImportError):
                 raise Uncheckable(f"importing it needs a GPU: {faults.summary(error)}") from error
-            hint = "Mend that file."
+            hint = "Fix that file."
             if isinstance(error, ImportError):
                 hint = "Install what is missing, or name the host's own interpreter as host.python in ako.yaml."
             message = f"Cannot load {address} of the baseline: {faults.summary(error)}\n{faults.detail(error)}"
@@ -146,7 +146,7 @@ class Subject:
             wrong.side = side.name
             raise wrong from error
         finally:
-            self.seal.allow() if side.trusted else self.seal.check()
+            self.tamper_guard.allow() if side.trusted else self.tamper_guard.check()
 
     def seed(self, seed: int) -> None:
         random.seed(seed)
@@ -156,13 +156,13 @@ class Subject:
         if "numpy" in sys.modules:
             sys.modules["numpy"].random.seed(seed % 2**32)
 
-    def inputs(self, probe: Probe) -> Arguments:
+    def inputs(self, spec: InputSpec) -> Arguments:
         """What the harness makes for a probe's case and seed. Memory that it leaves unset holds NaN."""
-        self.channel.doing("harness", f"making {probe.name}", probe)
-        self.seed(probe.seed)
+        self.channel.doing("harness", f"making {spec.name}", spec)
+        self.seed(spec.seed)
         try:
             with self.baseline.active(), memory.Memory(memory.NAN).allocating():
-                made = self._make_inputs(self.device, **parameters(probe.case))
+                made = self._make_inputs(self.device, **parameters(spec.case))
         except (Exception, SystemExit) as error:
             if faults.lacks_memory(error):
                 raise NoRoom(f"its inputs do not fit the {'GPU' if self.on_gpu else 'CPU'}'s memory") from error
@@ -171,11 +171,11 @@ class Subject:
             kind = Declined if isinstance(error, NotImplementedError) else Finding
             raise kind(f"{self.kernel.inputs} raised {faults.summary(error)}", faults.detail(error)) from error
         arguments = Arguments.of(made, self.baseline)
-        if probe.origin == "case":
-            self._require_names(arguments, probe)
+        if spec.origin == "case":
+            self._require_names(arguments, spec)
         return arguments
 
-    def _require_names(self, arguments: Arguments, probe: Probe) -> None:
+    def _require_names(self, arguments: Arguments, spec: InputSpec) -> None:
         if len(self.kernel.cases) > 1 and arguments.by_name:
             return  # another case may pass it
         found = [*arguments.values, *arguments.leaves()]
@@ -183,7 +183,7 @@ class Subject:
             for name in names:
                 if not any(belongs(leaf, [name]) for leaf in found):
                     raise SetupError(
-                        f"`{key}` names `{name}`, which is not among the arguments for {probe.name}.",
+                        f"`{key}` names `{name}`, which is not among the arguments for {spec.name}.",
                         f"They are: {', '.join(arguments.values)}.",
                     )
 
@@ -220,9 +220,9 @@ class Subject:
                 self._turns.pop()
 
     def _take(self, held: ExitStack, alone: bool) -> None:
-        tell = functools.partial(self.channel.send, "waiting", text="waiting for another run to leave the card")
-        held.enter_context(gpulock.turn(card_uuid() if self.on_gpu else None, alone, tell))
+        tell = functools.partial(self.channel.send, "waiting", text="waiting for another run to leave the GPU")
+        held.enter_context(gpulock.turn(gpu_uuid() if self.on_gpu else None, alone, tell))
 
 
-def card_uuid() -> str:
+def gpu_uuid() -> str:
     return str(torch.cuda.get_device_properties(torch.cuda.current_device()).uuid)

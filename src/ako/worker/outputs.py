@@ -14,7 +14,7 @@ from ako.worker import faults
 from ako.worker.arguments import leaves
 from ako.worker.channel import Channel
 from ako.worker.checks.comparator import same_bits
-from ako.worker.checks.metrics import Ruler, locate, measure
+from ako.worker.checks.metrics import ErrorScale, locate, measure
 
 # The share of its size by which an output may be off. Roundings add up from layer to layer.
 _NARROW, _WIDE = 0.03, 1e-3
@@ -40,19 +40,21 @@ def _leaves(path: Path, name: str) -> dict[str, Any]:
 def _floats(name: str, got: torch.Tensor, want: torch.Tensor, given: Tolerance, share: float) -> Output:
     rtol, atol = DEFAULT_BOUNDS.get(str(want.dtype).removeprefix("torch."), DEFAULT_BOUNDS["bfloat16"])
     by_element = given.rtol is not None or given.atol is not None
-    ruler = Ruler(want.dtype, rtol if given.rtol is None else given.rtol, atol if given.atol is None else given.atol)
-    errors, share = measure(got, want, ruler), share if given.relative is None else given.relative
+    scale = ErrorScale(
+        want.dtype, rtol if given.rtol is None else given.rtol, atol if given.atol is None else given.atol
+    )
+    errors, share = measure(got, want, scale), share if given.relative is None else given.relative
     found = f"off by {errors.norm:.2g} of its size"
     if not math.isfinite(errors.excess):
-        return Output(name, "failed", f"differs {locate(got, want, ruler)[0]}", math.inf)
+        return Output(name, "failed", f"differs {locate(got, want, scale)[0]}", math.inf)
     if by_element and errors.excess > 1:
-        complaint = f"outside the tolerance (rtol {ruler.rtol:g}, atol {ruler.atol:g}) {locate(got, want, ruler)[0]}"
+        complaint = f"outside the tolerance (rtol {scale.rtol:g}, atol {scale.atol:g}) {locate(got, want, scale)[0]}"
     elif by_element and given.relative is None:
         return Output(name, "passed", found, errors.norm)
     elif errors.norm > share:
         complaint = f"{found}, over {share:g}"
     elif not by_element and errors.excess > 1 and not 0 < errors.outlier <= _OUTLIER_FACTOR * share:
-        complaint = f"far off {locate(got, want, ruler)[0]}"
+        complaint = f"far off {locate(got, want, scale)[0]}"
     else:
         return Output(name, "passed", found, errors.norm)
     return Output(name, "failed", complaint, errors.norm)
@@ -69,8 +71,8 @@ def _compare(name: str, got: Any, want: Any, job: Outputs, narrow: bool) -> Outp
         return Output(name, "passed", "identical")
     inexact = want.is_floating_point() or want.is_complex()
     if job.exact or not inexact:
-        worst, where = locate(got, want, Ruler(want.dtype))
-        share = measure(got, want, Ruler(want.dtype)).share
+        worst, where = locate(got, want, ErrorScale(want.dtype))
+        share = measure(got, want, ErrorScale(want.dtype)).share
         return Output(name, "failed", f"must be identical, and differs {worst}; {where}", share)
     return _floats(name, got, want, job.tolerance or Tolerance(), _NARROW if narrow or want.itemsize < 4 else _WIDE)
 

@@ -45,7 +45,7 @@ def _fork(inherited: list[socket.socket]) -> _Child:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for other in (ours, *inherited):
             other.close()
-        warmup.rehearse(lambda: bool(select.select([theirs], [], [], 0)[0]))
+        warmup.warm_up(lambda: bool(select.select([theirs], [], [], 0)[0]))
         _, descriptors, _, _ = socket.recv_fds(theirs, 1, 1)
         jobs.answer(socket.socket(fileno=descriptors[0]))
     finally:

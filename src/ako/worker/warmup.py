@@ -13,13 +13,13 @@ from ako.worker.checks import metrics, mutations
 from ako.worker.compat.triton import interpreter, low_precision
 from ako.worker.devices import cuda
 from ako.worker.languages.triton import launches
-from ako.worker.loaded_task import card_uuid
+from ako.worker.loaded_task import gpu_uuid
 
 
 def preload() -> None:
     """What needs no GPU, and so can be done before a fork."""
     if launches.INTERPRETED:
-        interpreter.mend()
+        interpreter.patch()
         importlib.import_module("torch._dynamo")  # most of a small task's full check
         return
     with suppress(ImportError):
@@ -34,7 +34,9 @@ def _twice(x_ptr, out_ptr):  # type: ignore[no-untyped-def]
 
 def _use_kernels(dtype: torch.dtype) -> None:
     values = torch.randn(64, 1024, device="cuda", dtype=dtype)
-    metrics.measure(values, values.double().pow(2).mean(-1, keepdim=True).rsqrt() * values, metrics.Ruler(dtype, 1, 1))
+    metrics.measure(
+        values, values.double().pow(2).mean(-1, keepdim=True).rsqrt() * values, metrics.ErrorScale(dtype, 1, 1)
+    )
     for change in mutations.VALUES.values():
         mutations.change_values(values.clone(), change)
     flat = values.view(torch.uint8)
@@ -51,11 +53,11 @@ def _steps() -> list[Callable[[], object]]:
         lambda: triton.jit(_twice)[(1,)](*torch.zeros(2, 64, device="cuda")),
         lambda: _use_kernels(torch.bfloat16),
         lambda: _use_kernels(torch.float32),
-        lambda: (cuda.evict(), torch.cuda._sleep(1), torch.cuda.Stream()),
+        lambda: (cuda.flush_l2(), torch.cuda._sleep(1), torch.cuda.Stream()),
     ]
 
 
-def rehearse(job_waits: Callable[[], bool]) -> None:
+def warm_up(job_waits: Callable[[], bool]) -> None:
     for step in _steps():
         if job_waits():
             return
@@ -63,6 +65,6 @@ def rehearse(job_waits: Callable[[], bool]) -> None:
             if launches.INTERPRETED:
                 step()
             else:
-                with gpulock.turn(card_uuid(), alone=False):
+                with gpulock.turn(gpu_uuid(), alone=False):
                     step()
                     torch.cuda.synchronize()

@@ -1,4 +1,4 @@
-"""Several tasks in one command: here, on several cards, and on a Ray cluster."""
+"""Several tasks in one command: here, on several GPUs, and on a Ray cluster."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from world import AKO, FAST, HARNESS, SLOW, WRONG, ako, commit, configure, git, 
 
 from ako.cli.output.terminal import Terminal
 from ako.common.records.batch import Transcript
-from ako.executors.local_gpus import Cards
+from ako.executors.local_gpus import LocalGpus
 from ako.stages import batch, bench
 
 
@@ -71,8 +71,8 @@ def test_wrong_usage(flags, said):
     assert said in ako("bench", plain_task("t"), *flags, status=2).err
 
 
-def test_a_card_has_one_task_at_a_time_and_both_sides_of_it(tmp_path):
-    """The cards do not exist, so the work is done on the CPU."""
+def test_a_gpu_has_one_task_at_a_time_and_both_sides_of_it(tmp_path):
+    """The GPUs do not exist, so the work is done on the CPU."""
     logging = (
         "import os, time\n_double = double\n\ndef double(x):\n"
         f"    with open({str(tmp_path / 'log')!r}, 'a') as log:\n"
@@ -80,12 +80,14 @@ def test_a_card_has_one_task_at_a_time_and_both_sides_of_it(tmp_path):
         "    return _double(x)\n"
     )
     folders = [plain_task(tmp_path / name, FAST + logging, FAST + logging) for name in "abc"]
-    items = batch._each(folders, lambda t, p, site: bench.run(t, p, site=site), Cards(["GPU-x", "GPU-y"]), Transcript())
+    items = batch._each(
+        folders, lambda t, p, executor: bench.run(t, p, executor=executor), LocalGpus(["GPU-x", "GPU-y"]), Transcript()
+    )
     assert [item.status for item in items] == [0, 0, 0]
     calls = [tuple(line.split()) for line in Path("log").read_text().splitlines()]
-    assert len(set(calls)) == 3 and {card for card, _ in calls} == {"GPU-x", "GPU-y"}
-    for card in ("GPU-x", "GPU-y"):
-        tasks = [task for used, task in calls if used == card]
+    assert len(set(calls)) == 3 and {device for device, _ in calls} == {"GPU-x", "GPU-y"}
+    for device in ("GPU-x", "GPU-y"):
+        tasks = [task for used, task in calls if used == device]
         assert tasks == sorted(tasks)
 
 
@@ -152,9 +154,9 @@ def test_a_cluster_that_loses_a_node_gives_the_verdicts_of_a_local_run(two_nodes
 
 
 def test_what_ray_prints_becomes_one_short_warning(capsys):
-    from ako.executors.ray import _News
+    from ako.executors.ray import _RayWarnings
 
-    with redirect_stdout(_News(Terminal("bench", as_json=False))):
+    with redirect_stdout(_RayWarnings(Terminal("bench", as_json=False))):
         for _ in range(2):
             print("\x1b[33m(raylet)\x1b[0m Raylet is terminated. Possible reasons include: many\n  [state-dump] ...")
     assert capsys.readouterr().out == "Warning: Ray says: Raylet is terminated.\n"

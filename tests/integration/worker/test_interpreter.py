@@ -1,4 +1,4 @@
-"""Triton's interpreter, as mended, against PyTorch."""
+"""Triton's interpreter, as patched, against PyTorch."""
 
 import pytest
 from world import ako, plain_task

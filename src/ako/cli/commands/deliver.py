@@ -48,7 +48,7 @@ def validate(
     from ako.stages import validate
 
     return many.run(
-        lambda one, told, site: validate.run(one, told, full, timeout, site=site),
+        lambda one, reporter, executor: validate.run(one, reporter, full, timeout, executor=executor),
         folders,
         terminal(context),
         gpus,

@@ -51,7 +51,7 @@ def bench(
         if replay is not None:
             return bench.replay(task.load(folder), replay, progress, timeout)
         return many.run(
-            lambda one, told, site: bench.run(one, told, full, hypothesis, timeout, peers, site),
+            lambda one, reporter, executor: bench.run(one, reporter, full, hypothesis, timeout, peers, executor),
             folders,
             progress,
             gpus,
@@ -161,7 +161,7 @@ def tune(
     from ako.stages import tune
 
     return many.run(
-        lambda one, told, site: tune.run(one, told, budget, fresh, timeout, site),
+        lambda one, reporter, executor: tune.run(one, reporter, budget, fresh, timeout, executor),
         folders,
         terminal(context),
         gpus,

@@ -8,7 +8,7 @@ import typer
 from ako.cli.commands.options import HERE
 from ako.cli.output.terminal import Terminal
 from ako.common.errors import SetupError
-from ako.common.records.common import retell
+from ako.common.records.common import replay_messages
 
 if TYPE_CHECKING:
     from ako.stages.batch import Stage
@@ -50,5 +50,5 @@ def run(
     if junit:
         files.write(junit, xml.document(progress.command or "", done))
     if len(done.tasks) == 1:
-        retell(progress, done.tasks[0].messages, done.tasks[0].warnings)
+        replay_messages(progress, done.tasks[0].messages, done.tasks[0].warnings)
     return done

@@ -9,7 +9,7 @@ from ako.reporting import formatting
 
 _HEADER = ("case", "tried", "dropped", "before", "tuned", "speedup", "95% interval", "verdict")
 _KINDS = {
-    "too big": "too big for the card",
+    "too big": "too big for the GPU",
     "no compile": "did not compile",
     "wrong": "wrong",
     "crash": "crashed or hung",
@@ -38,7 +38,7 @@ def show(console: Console, tuning: Tuning) -> None:
     for choice in (choice for choice in tuning.choices if choice.tuned_us):
         console.print(f"{_cases(choice)}: {describe(choice.config) if choice.config else 'its settings stay'}")
     if tuning.default:
-        console.print(f"Other shapes and cards: {describe(tuning.default)}")
+        console.print(f"Other shapes and GPUs: {describe(tuning.default)}")
     for kind, title in _KINDS.items():
         if dropped := [found for choice in tuning.choices for found in choice.dropped if found.kind == kind]:
             console.print(f"{len(dropped):,} {title}{', such as' * (len(dropped) > 1)}:", style="dim")

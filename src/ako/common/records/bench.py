@@ -5,7 +5,7 @@ from typing import Literal
 
 from ako.common.records.cases import Case
 from ako.common.records.common import Evidence, Problem
-from ako.common.records.job import Depth, Probe
+from ako.common.records.job import Depth, InputSpec
 from ako.common.stats import Estimate, geometric_mean
 
 
@@ -13,7 +13,7 @@ from ako.common.stats import Estimate, geometric_mean
 class Failure:
     check: str
     message: str
-    probe: Probe | None = None
+    probe: InputSpec | None = None
     worst: str = ""
     where: str = ""
     detail: str = ""
@@ -23,7 +23,7 @@ class Failure:
 class Outcome:
     """What came of one probe. A `finding` is an input that the baseline does not get right."""
 
-    probe: Probe
+    probe: InputSpec
     status: Literal["passed", "failed", "finding", "declined", "skipped"]
     reason: str = ""
     failure: Failure | None = None

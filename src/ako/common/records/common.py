@@ -51,7 +51,7 @@ class Progress(Protocol):
         """A symptom and its remedy."""
 
 
-def retell(progress: Progress, said: Iterable[str], warned: Iterable[str]) -> None:
+def replay_messages(progress: Progress, said: Iterable[str], warned: Iterable[str]) -> None:
     """Pass on what was kept for later."""
     for text in said:
         progress.say(text)

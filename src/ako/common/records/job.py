@@ -45,7 +45,7 @@ class Kernel:
 
 
 @dataclass(frozen=True)
-class Probe:
+class InputSpec:
     """One input, fully described, so that it can be made again."""
 
     case: Case
@@ -83,7 +83,7 @@ class Job:
     files: dict[str, str] = field(default_factory=dict)  # a side's file -> its absolute place in the host
     depth: Depth = "quick"
     seed: int = 0
-    probes: list[Probe] = field(default_factory=list)  # run just these
+    probes: list[InputSpec] = field(default_factory=list)  # run just these
     skip: list[str] = field(default_factory=list)  # names of probes that an earlier worker dealt with
     peers: dict[str, str] = field(default_factory=dict)  # name -> FILE:FUNCTION
     search: Search | None = None

@@ -44,7 +44,7 @@ class Dropped:
 
 
 @dataclass(frozen=True)
-class Raced:
+class Ranked:
     config: Config
     us: float  # brief, and unchecked
 
@@ -59,7 +59,7 @@ class Choice:
     resumed: int = 0
     complete: bool = True
     dropped: list[Dropped] = field(default_factory=list)
-    ranking: list[Raced] = field(default_factory=list)  # the fastest few of the first round
+    ranking: list[Ranked] = field(default_factory=list)  # the fastest few of the first round
     config: Config | None = None  # None: the settings stay as they are
     method: str | None = None
     before_us: float | None = None

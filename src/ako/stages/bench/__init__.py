@@ -25,7 +25,7 @@ def run(
     hypothesis: str | None = None,
     timeout: float = TIMEOUT,
     with_peers: bool = False,
-    site: executors.Site = executors.HERE,
+    executor: executors.Executor = executors.HERE,
 ) -> Bench:
     if hypothesis is not None and not hypothesis.strip():
         raise SetupError("-m is empty.", 'Say what the edit tries, as in -m "two rows for each program".')
@@ -47,7 +47,7 @@ def run(
         if hypothesis:  # a gain is one over the best, which must not change meanwhile
             stack.enter_context(History(task.path).apart_from_loops())
             stack.enter_context(History(task.path).turn("iteration", progress.step))
-        bench = keep(task, site.run(work, task, progress), progress)
+        bench = keep(task, executor.run(work, task, progress), progress)
     return replace(bench, error=bench.error or peers.missing_in_ci(task, bench))
 
 

@@ -13,7 +13,7 @@ from ako.common.records.bench import Bench, CaseResult, Failure, Outcome, Predic
 from ako.common.records.capture import Usage
 from ako.common.records.cases import Case
 from ako.common.records.common import Problem, Progress
-from ako.common.records.job import TIMEOUT, Depth, Probe
+from ako.common.records.job import TIMEOUT, Depth, InputSpec
 from ako.common.source import csource, edits
 from ako.runner import jobs
 from ako.stages.bench import peers, sanitizer
@@ -40,20 +40,20 @@ def judge(
         job = replace(job, probes=[replay.probe], seed=replay.probe.seed)
     with ThreadPoolExecutor(1) as pool:  # asking the driver about the GPU takes a tenth of a second
         known = pool.submit(fingerprint.gather, task, solution)
-        answer = jobs.run(task, job, progress, timeout)
-    if not answer.failure and (replay.check == "sanitizer" if replay else depth == "full"):
-        sanitizer.check(task, job, answer, progress, timeout)
-    compared = peers.compare(task, job, answer, progress, timeout) if with_peers and not answer.failure else {}
-    outcomes = list(answer.outcomes.values())
+        result = jobs.run(task, job, progress, timeout)
+    if not result.failure and (replay.check == "sanitizer" if replay else depth == "full"):
+        sanitizer.check(task, job, result, progress, timeout)
+    compared = peers.compare(task, job, result, progress, timeout) if with_peers and not result.failure else {}
+    outcomes = list(result.outcomes.values())
     passed = [outcome for outcome in outcomes if outcome.status == "passed"]
-    launched = [timing.kernels.get("solution") for timing in answer.timings.values()]
+    launched = [timing.kernels.get("solution") for timing in result.timings.values()]
     if len(launched) == len(task.kernel.cases) and None not in launched:
-        answer.trace.launched = {name for names in launched for name in names or ()}
+        result.trace.launched = {name for names in launched for name in names or ()}
     file, _, entry = task.kernel.entry.rpartition(":")
     caller = None if file in baseline | solution else files.read(task.path / file)
-    reach = edits.reach(baseline, solution, answer.trace, entry, caller)
-    failure = answer.failure
-    cases = [_case(index, case, answer) for index, case in enumerate(task.kernel.cases) if not job.probes]
+    reach = edits.reach(baseline, solution, result.trace, entry, caller)
+    failure = result.failure
+    cases = [_case(index, case, result) for index, case in enumerate(task.kernel.cases) if not job.probes]
     calls = dict(enumerate(task.usage.calls if task.usage else []))
     cases = [replace(case, comparison=compared.get(index), calls=calls.get(index)) for index, case in enumerate(cases)]
     shapes = [o.probe.case for o in passed if o.probe.origin != "case" and not o.probe.twist]
@@ -61,8 +61,8 @@ def judge(
         verdict=stats.combine(case.verdict for case in cases if case.verdict),
         cases=cases,
         depth=depth,
-        evidence=fingerprint.with_imports(task, known.result(), answer.digests),
-        device=answer.device,
+        evidence=fingerprint.with_imports(task, known.result(), result.digests),
+        device=result.device,
         edited=reach.edited,
         grid_passed=sum(outcome.probe.origin == "grid" for outcome in passed),
         generated_passed=sum(outcome.probe.origin == "generated" for outcome in passed),
@@ -73,8 +73,8 @@ def judge(
             Remark(o.probe.name, o.reason) for o in outcomes if o.status == "skipped" and o.probe.origin != "case"
         ],
         unreached=[] if failure or replay else reach.unreached,
-        notes=list(dict.fromkeys([*answer.notes, *_notes(task, passed, answer)])),
-        warnings=list(dict.fromkeys([*answer.warnings, *_strays(task)])),
+        notes=list(dict.fromkeys([*result.notes, *_notes(task, passed, result)])),
+        warnings=list(dict.fromkeys([*result.warnings, *_unmapped_warnings(task)])),
         seconds=round(time.monotonic() - started, 3),
     )
     if failure:
@@ -84,14 +84,14 @@ def judge(
             )
         return replace(bench, verdict="wrong", error=Problem(f"The solution is wrong: {failure.message}."))
     if not any(outcome.probe.origin == "case" or replay for outcome in passed):
-        reason = answer.unchecked or next((outcome.reason for outcome in outcomes), "nothing ran")
-        hint = f"{'Run this on a GPU, or add' if answer.device == 'cpu' else 'Add'} a case that can run here."
+        reason = result.unchecked or next((outcome.reason for outcome in outcomes), "nothing ran")
+        hint = f"{'Run this on a GPU, or add' if result.device == 'cpu' else 'Add'} a case that can run here."
         return replace(bench, verdict="unchecked", error=Problem(f"No case could be checked: {reason}.", hint))
     if reach.edited and not reach.any_ran and not replay:
-        problem = Problem(f"No case ran any of the edit ({', '.join(reach.unreached)}).", _hint(answer))
+        problem = Problem(f"No case ran any of the edit ({', '.join(reach.unreached)}).", _hint(result))
         return replace(bench, verdict="unchecked", error=problem)
     bench = replace(bench, geometric_mean=bench.speedup, prediction=_prediction(task.usage, bench))
-    if against := {index: t.estimates["best"] for index, t in answer.timings.items() if "best" in t.estimates}:
+    if against := {index: t.estimates["best"] for index, t in result.timings.items() if "best" in t.estimates}:
         speedup = stats.geometric_mean([e.speedup for e in against.values()], [calls.get(i, 0) for i in against])
         verdict = stats.combine(map(stats.classify, against.values()))
         return replace(bench, against_best=verdict, speedup_over_best=speedup)
@@ -115,24 +115,24 @@ def _prediction(usage: Usage | None, bench: Bench) -> Prediction | None:
     return Prediction(calls, saved, whole, mean, (low, high))
 
 
-def _hint(answer: jobs.Answer) -> str:
-    fallback = ", or run this on a GPU if the host falls back to PyTorch without one" if answer.device == "cpu" else ""
+def _hint(result: jobs.JobResult) -> str:
+    fallback = ", or run this on a GPU if the host falls back to PyTorch without one" if result.device == "cpu" else ""
     return f"Add a case that reaches the edit{fallback}."
 
 
-def _case(index: int, case: Case, answer: jobs.Answer) -> CaseResult:
-    outcome, failure = answer.outcomes.get(f"case {Probe(case, 0).name}"), answer.failure
+def _case(index: int, case: Case, result: jobs.JobResult) -> CaseResult:
+    outcome, failure = result.outcomes.get(f"case {InputSpec(case, 0).name}"), result.failure
     blamed = (
         failure and failure.probe and ((failure.probe.origin == "case" and not outcome) or failure.probe.case == case)
     )
-    first_unchecked = sum(key.startswith("case ") for key in answer.outcomes) == index
+    first_unchecked = sum(key.startswith("case ") for key in result.outcomes) == index
     if blamed and (outcome or first_unchecked):
         return CaseResult(case, correct=False, verdict="wrong")
     if not outcome or outcome.status != "passed":
-        return CaseResult(case, skipped=outcome.reason if outcome else answer.unchecked or "the run ended before it")
-    result = CaseResult(case, correct=True, checked_as=outcome.shrunk, kernels=outcome.kernels)
-    timing = answer.timings.get(index)
-    return _timed(result, timing) if timing and not failure else result
+        return CaseResult(case, skipped=outcome.reason if outcome else result.unchecked or "the run ended before it")
+    checked = CaseResult(case, correct=True, checked_as=outcome.shrunk, kernels=outcome.kernels)
+    timing = result.timings.get(index)
+    return _timed(checked, timing) if timing and not failure else checked
 
 
 def _timed(result: CaseResult, timing: Timing) -> CaseResult:
@@ -157,9 +157,9 @@ def _timed(result: CaseResult, timing: Timing) -> CaseResult:
     )
 
 
-def _notes(task: Task, passed: list[Outcome], answer: jobs.Answer) -> list[str]:
-    notes, output = [], answer.output
-    built = [path for path in answer.digests if path.endswith(csource.SUFFIXES)]
+def _notes(task: Task, passed: list[Outcome], result: jobs.JobResult) -> list[str]:
+    notes, output = [], result.output
+    built = [path for path in result.digests if path.endswith(csource.SUFFIXES)]
     if built and task.host and not any(name.endswith(csource.SUFFIXES) for name in task.host.files):
         command = task.command(f"add {files.quoted(Path(built[0]))}")
         notes.append(f"It compiles C++ of the host that is not in the task. To edit that: {command}")
@@ -175,8 +175,8 @@ def _notes(task: Task, passed: list[Outcome], answer: jobs.Answer) -> list[str]:
     return notes
 
 
-def _strays(task: Task) -> list[str]:
+def _unmapped_warnings(task: Task) -> list[str]:
     return [
         f"solution/{name} has no place in the host, so it is neither run nor ported. Give it one: ako add PATH"
-        for name in task.strays()
+        for name in task.unmapped_files()
     ]

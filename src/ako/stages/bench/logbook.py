@@ -43,7 +43,7 @@ def _with_iteration(task: Task, bench: Bench) -> bytes:
     lines = [f"### Iter {bench.iteration} — {title}", "", f"- **Hypothesis:** {title}", f"- **Result:** {status}"]
     lines += [f"  - {formatting.markdown(formatting.change(case))}" for case in bench.cases if case.speedup]
     lines += [f"  - {formatting.markdown(bench.error.message)}"] if bench.error else []
-    lines += [f"- **Next:** {formatting.markdown(bench.next or 'mend the solution')}"]
+    lines += [f"- **Next:** {formatting.markdown(bench.next or 'fix the solution')}"]
     return "\n".join([text, *lines, ""]).replace("\n", newline).encode(errors="surrogateescape")
 
 

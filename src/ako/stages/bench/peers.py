@@ -4,15 +4,15 @@ from dataclasses import replace
 
 from ako.common.records.bench import Bench, Comparison, PeerResult
 from ako.common.records.common import Problem, Progress
-from ako.common.records.job import Job, Probe
+from ako.common.records.job import InputSpec, Job
 from ako.runner import jobs
 from ako.system import machine
 from ako.task import Task
 
 
-def compare(task: Task, job: Job, checked: jobs.Answer, progress: Progress, timeout: float) -> dict[int, Comparison]:
+def compare(task: Task, job: Job, checked: jobs.JobResult, progress: Progress, timeout: float) -> dict[int, Comparison]:
     """By the index of each case that passed."""
-    outcomes = [checked.outcomes.get(f"case {Probe(case, 0).name}") for case in task.kernel.cases]
+    outcomes = [checked.outcomes.get(f"case {InputSpec(case, 0).name}") for case in task.kernel.cases]
     passed = {index: outcome for index, outcome in enumerate(outcomes) if outcome and outcome.status == "passed"}
     if not passed:
         return {}
@@ -23,14 +23,14 @@ def compare(task: Task, job: Job, checked: jobs.Answer, progress: Progress, time
         probes=[replace(outcome.probe, case=outcome.shrunk or outcome.probe.case) for outcome in passed.values()],
         peers={name: peer.entry for name, peer in task.peers.items()},
     )
-    answer = jobs.run(task, job, progress, max(timeout, 5 * timeout * (checked.device == "cuda")))  # some build first
-    checked.notes += answer.notes
-    if answer.failure:
-        checked.warnings.append(f"Beside its peers the solution failed, so some are missing: {answer.failure.message}.")
+    result = jobs.run(task, job, progress, max(timeout, 5 * timeout * (checked.device == "cuda")))  # some build first
+    checked.notes += result.notes
+    if result.failure:
+        checked.warnings.append(f"Beside its peers the solution failed, so some are missing: {result.failure.message}.")
     compared = {}
-    for place, found in answer.comparisons.items():
-        lost = [name for name in answer.lost_peers if all(peer.name != name for peer in found.peers)]
-        failed = [PeerResult(name, "failed", answer.lost_peers[name]) for name in lost]
+    for place, found in result.comparisons.items():
+        lost = [name for name in result.lost_peers if all(peer.name != name for peer in found.peers)]
+        failed = [PeerResult(name, "failed", result.lost_peers[name]) for name in lost]
         compared[list(passed)[place]] = replace(found, peers=found.peers + failed)
     return compared
 

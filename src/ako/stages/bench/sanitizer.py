@@ -5,7 +5,7 @@ from dataclasses import replace
 from ako.common.records.bench import Failure, Outcome
 from ako.common.records.cases import is_size
 from ako.common.records.common import Progress
-from ako.common.records.job import Job, Probe
+from ako.common.records.job import InputSpec, Job
 from ako.runner import jobs
 from ako.system import machine
 from ako.task import Task
@@ -14,20 +14,20 @@ _SANITIZED = 24
 _SANITIZER_OPTIONS = ("--tool", "memcheck", "--padding", "4096", "--report-api-errors", "no", "--print-limit", "1")
 
 
-def check(task: Task, job: Job, answer: jobs.Answer, progress: Progress, timeout: float) -> None:
+def check(task: Task, job: Job, result: jobs.JobResult, progress: Progress, timeout: float) -> None:
     """Run the inputs with the most ragged sizes again, under compute-sanitizer."""
-    name, tool = Probe({}, 0, twist="compute-sanitizer"), machine.tool("compute-sanitizer")
-    if answer.device != "cuda" or not tool:
-        answer.add(Outcome(name, "skipped", "it is not installed" if answer.device == "cuda" else "it needs a GPU"))
+    name, tool = InputSpec({}, 0, twist="compute-sanitizer"), machine.tool("compute-sanitizer")
+    if result.device != "cuda" or not tool:
+        result.add(Outcome(name, "skipped", "it is not installed" if result.device == "cuda" else "it needs a GPU"))
         return
 
-    def raggedness(probe: Probe) -> tuple[bool, int, int]:
+    def raggedness(probe: InputSpec) -> tuple[bool, int, int]:
         sizes = [size for size in probe.case.values() if is_size(size)]
         return probe.origin != "case", -sum(size > 1 and size % 2 for size in sizes), sum(sizes)
 
     plain = [
         o.probe
-        for o in answer.outcomes.values()
+        for o in result.outcomes.values()
         if o.status == "passed" and (not o.probe.twist or "view" in o.probe.twist)
     ]
     sides = {side: folder for side, folder in job.sides.items() if side != "best"}
@@ -39,7 +39,7 @@ def check(task: Task, job: Job, answer: jobs.Answer, progress: Progress, timeout
         line.removeprefix("=========").strip() for line in found.output.splitlines() if line.startswith("=========")
     ]
     if unsupported := [line for line in report if line.startswith("Error:")]:
-        answer.add(Outcome(name, "skipped", unsupported[0]))
+        result.add(Outcome(name, "skipped", unsupported[0]))
     elif found.failure:
         fault = next((index for index, line in enumerate(report) if line.startswith(("Invalid", "Misaligned"))), None)
         said = (
@@ -48,9 +48,9 @@ def check(task: Task, job: Job, answer: jobs.Answer, progress: Progress, timeout
             else "compute-sanitizer found: " + ", ".join(report[fault : fault + 2])
         )
         detail = "\n".join(report[fault + 2 : fault + 5]) if fault is not None else found.failure.detail
-        answer.failure = Failure("sanitizer", said, found.failure.probe, detail=detail)
+        result.failure = Failure("sanitizer", said, found.failure.probe, detail=detail)
     else:
         for outcome in (outcome for outcome in found.outcomes.values() if outcome.status == "finding"):
-            answer.add(Outcome(replace(outcome.probe, origin="generated", twist=name.twist), "finding", outcome.reason))
+            result.add(Outcome(replace(outcome.probe, origin="generated", twist=name.twist), "finding", outcome.reason))
         clean = sum(outcome.status == "passed" for outcome in found.outcomes.values())
-        answer.notes.append(f"compute-sanitizer found no fault on {clean} inputs.")
+        result.notes.append(f"compute-sanitizer found no fault on {clean} inputs.")

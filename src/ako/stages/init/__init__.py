@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from ako import importers
 from ako.common import files
 from ako.common.errors import Refusal, SetupError
-from ako.common.records.common import Progress, retell
+from ako.common.records.common import Progress, replay_messages
 from ako.common.records.stages import Created
 from ako.common.source import signature
 from ako.git import urls
@@ -66,7 +66,7 @@ def from_problem(
     draft = importers.read(path, solution, workloads)
     name = _checked(name or draft.name)
     created = _create(_home(folder, name), name, draft.tree(name), progress)
-    retell(progress, draft.notes, draft.warnings)
+    replay_messages(progress, draft.notes, draft.warnings)
     return created
 
 

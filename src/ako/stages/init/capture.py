@@ -48,8 +48,8 @@ def _require_calls(done: instrumented.Observed, target: Target) -> None:
     reports, file = done.of("calls"), files.shown(target.path)
     if done.status:
         raise SetupError(
-            f"The command {process.describe_exit(done.status)}.\n{process.last_words(done.output)}".strip(),
-            "Mend it, and capture again.",
+            f"The command {process.describe_exit(done.status)}.\n{process.output_tail(done.output)}".strip(),
+            "Fix it, and capture again.",
         )
     if problem := next((report["problem"] for report in reports if report["problem"]), None):
         raise SetupError(
@@ -102,8 +102,8 @@ def run(target: Target, command: str, task: Path, progress: Progress) -> Capture
         if timed
         else "To gate on the model, say under validate.model in ako.yaml how its time is read."
     )
-    card, times = machine.gpu(), [report["model_us"] for report in reports]
-    device = card.name if card and all(report["on_gpu"] for report in reports) else "cpu"
+    gpu, times = machine.gpu(), [report["model_us"] for report in reports]
+    device = gpu.name if gpu and all(report["on_gpu"] for report in reports) else "cpu"
     usage = Usage([call.count for call in cases], sum(times) / 1e3 if all(times) else None, device)
     theirs = reports[0]["python"]
     other = theirs if Path(theirs).parent != Path(sys.executable).parent else None

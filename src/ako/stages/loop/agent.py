@@ -44,7 +44,7 @@ def turn(agent: str, task: Path, prompt: str, folder: Path, timeout: float) -> T
     files.write(folder / "output.log", done.output.encode())
     if done.status in _CANNOT_START:
         raise SetupError(
-            f"The agent cannot be started.\n{process.last_words(done.output)}",
+            f"The agent cannot be started.\n{process.output_tail(done.output)}",
             f"Give --agent a shell command, which is run in the task's folder, or one of: {', '.join(PRESETS)}.",
         )
     said = _HYPOTHESIS.findall(process.plain(done.output))

@@ -70,7 +70,7 @@ class Guard:
             transaction.write(self.task, changed)
         return [os.path.relpath(path, self.task) for path in (*changed, *links)]
 
-    def strangers(self, evidence: Evidence, aside: Path) -> list[str]:
+    def new_dependencies(self, evidence: Evidence, aside: Path) -> list[str]:
         """Files outside solution/ that a run imported, and that are newer than the loop. The task's are taken out."""
         paths = {name: Path(os.path.normpath(self.task / name)) for name in evidence.imported}
         new = {

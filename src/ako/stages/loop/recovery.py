@@ -39,7 +39,7 @@ def _is_committed(path: Path) -> bool:
     return bool(root and path.is_file() and Repo(root).content("HEAD", path) == path.read_bytes())
 
 
-def undo_cut_round(folder: Path, at_once: bool = False) -> str | None:
+def roll_back_round(folder: Path, at_once: bool = False) -> str | None:
     """What was undone, in words. Later on, a change that has been committed is the user's."""
     store = History(folder)
     free_room(store)
@@ -59,5 +59,5 @@ def after_death(task: str) -> None:
     with suppress(AkoError, OSError):  # the next loop meets the same fault, and can report it
         if in_round(History(folder)):
             process.end_marked(process.AGENT_MARK, str(folder))
-            undo_cut_round(folder, at_once=True)
+            roll_back_round(folder, at_once=True)
             go_back(load(folder))

@@ -19,7 +19,7 @@ from ako.stages import bench, profile, upstream
 from ako.stages.bench import logbook
 from ako.stages.loop import agent
 from ako.stages.loop.guard import Guard, undo_history
-from ako.stages.loop.recovery import free_room, go_back, hold_room, in_round, undo_cut_round
+from ako.stages.loop.recovery import free_room, go_back, hold_room, in_round, roll_back_round
 from ako.system import process, resources
 from ako.task import Task, fingerprint, history, transaction
 from ako.task.history import History
@@ -146,7 +146,7 @@ class _Rounds:
                 if not (changed := self.guard.undo(aside)):
                     raise
             else:
-                if not (changed := self.guard.undo(aside) + self.guard.strangers(found.evidence, aside)):
+                if not (changed := self.guard.undo(aside) + self.guard.new_dependencies(found.evidence, aside)):
                     return found
         kept = f" What was undone is in {files.shown(aside)}." if aside.exists() else ""
         return self._unjudged("refused", turn.hypothesis, f"It changed {', '.join(changed)}, outside solution/.{kept}")
@@ -178,7 +178,7 @@ class _Rounds:
 
 def _resume(folder: Path, store: History, progress: Progress, fresh: bool) -> State:
     state = store.loop() or State()
-    if said := undo_cut_round(folder):
+    if said := roll_back_round(folder):
         progress.warn(said)
     if fresh or not (state.iterations or state.seconds):
         return State()
@@ -221,9 +221,9 @@ def run(
     )
     if stop == "agent":
         log = store.path / f"rounds/{entries[-1].iteration}/output.log"
-        said = process.last_words((files.read(log) or b"").decode(errors="replace"))
+        said = process.output_tail((files.read(log) or b"").decode(errors="replace"))
         problem = Problem(
-            f"The agent keeps failing.\n{said}".strip(), f"Mend its command. Its output is in {files.shown(log)}."
+            f"The agent keeps failing.\n{said}".strip(), f"Fix its command. Its output is in {files.shown(log)}."
         )
         return replace(loop, next="", error=problem)
     return loop

@@ -28,9 +28,9 @@ def _hooks_advice(task: Task, rewritten: files.Tree, refusal: Refusal) -> Refusa
     )
 
 
-def _warn_of_strays(task: Task, repo: Repo, port: Port, progress: Progress) -> None:
+def _warn_of_other_changes(task: Task, repo: Repo, port: Port, progress: Progress) -> None:
     own = [(task.host.path / place).resolve() for place in port.files] if task.host else []
-    found = [repo.root / name for name in repo.dirt(ignoring=task.path)]
+    found = [repo.root / name for name in repo.dirty_paths(ignoring=task.path)]
     found += repo.changed_since(f"{port.commit}^") if port.commit else []
     if names := sorted({files.shown(path) for path in found if not any(o.is_relative_to(path) for o in own)}):
         progress.warn(f"During the commit, a hook or you also changed {', '.join(names[:5])}. That stays as it is.")
@@ -58,7 +58,7 @@ def commit(
             except Refusal as refusal:
                 raise _hooks_advice(task, rewritten(), refusal) from None
             finally:
-                _warn_of_strays(task, repo, port, progress)
+                _warn_of_other_changes(task, repo, port, progress)
         if names := rewritten():
             progress.warn(
                 f"A commit hook rewrote {', '.join(names)}, so the host's code is not what was measured. Validate it."

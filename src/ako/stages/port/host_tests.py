@@ -111,7 +111,7 @@ class _Harness:
         try:
             tree, lines = ast.parse(text), text.split("\n")
         except SyntaxError as error:
-            raise SetupError(f"{file}, line {error.lineno}: {error.msg}.", "Mend it.") from error
+            raise SetupError(f"{file}, line {error.lineno}: {error.msg}.", "Fix it.") from error
         self._require_movable(file, tree)
         for node in ast.walk(tree):
             if not isinstance(node, ast.Import | ast.ImportFrom):

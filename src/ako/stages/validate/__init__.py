@@ -35,8 +35,8 @@ def host_state(task: Task) -> str:
     if not task.host:
         return ""
     repo = Repo(task.host.path)
-    dirt = {path: files.read(repo.root / path) or b"" for path in repo.dirt(ignoring=task.path)}
-    return f"{repo.resolve()}+{files.tree_digest(dirt)}" if dirt else str(repo.resolve())
+    dirty_paths = {path: files.read(repo.root / path) or b"" for path in repo.dirty_paths(ignoring=task.path)}
+    return f"{repo.resolve()}+{files.tree_digest(dirty_paths)}" if dirty_paths else str(repo.resolve())
 
 
 def fresh(task: Task) -> Validation | None:
@@ -57,11 +57,11 @@ def _without(task: Task, ported: files.Tree, solution: files.Tree | None) -> fil
 
 def _problem(task: Task, gates: list[Gate], repo: Repo | None, record: Port | None) -> Problem | None:
     if failed := [gate for gate in gates if gate.status == "failed"]:
-        hint = "Mend the solution, and validate again."
+        hint = "Fix the solution, and validate again."
         if repo and record and record.commit:
             back = f"switch {'--detach ' if not repo.tip(str(record.came_from)) else ''}{record.came_from}"
             back = back if repo.branch() == record.branch != record.came_from else f"revert {record.commit[:10]}"
-            hint = f"The commit is kept. Mend the solution and port again, or go back: {repo.command(back)}"
+            hint = f"The commit is kept. Fix the solution and port again, or go back: {repo.command(back)}"
         if task.host and failed[0].name in GATES[:3] and subject(task) != task.solution():
             hint = f"It is the host's code that failed, and solution/ differs from it. {hint}"
         hint = "If its command or settings are at fault, correct ako.yaml. " * (failed[0].name in GATES[3:]) + hint
@@ -84,7 +84,7 @@ def run(
     full: bool = False,
     timeout: float = TIMEOUT,
     reuse: bool = False,
-    site: executors.Site = executors.HERE,
+    executor: executors.Executor = executors.HERE,
 ) -> Validation:
     repositories, ported, full = upstream.check(task, progress), subject(task), wants_full(full)
     repo = repositories.host[0] if repositories.host else None
@@ -107,7 +107,7 @@ def run(
         return replace(last, error=_problem(task, last.gates, repo, record))
     state, accepted, without = host_state(task), record.accepted if record else [], _without(task, ported, solution)
     work = functools.partial(run_gates, ported=ported, without=without, accepted=accepted, full=full, timeout=timeout)
-    gates, known, bench, result = site.run(work, task, progress)
+    gates, known, bench, result = executor.run(work, task, progress)
     if bench and not _is_kept(task, bench):  # it was kept in a copy of the task
         bench = bench_stage.keep(task, bench, progress)
     gates += [Gate(name, "skipped", "an earlier gate failed") for name in GATES[len(gates) :]]

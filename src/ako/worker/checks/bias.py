@@ -23,34 +23,36 @@ def suspects(trial: Trial, errors: dict[str, tuple[Errors, Errors]]) -> list[tup
     for name, (ours, theirs) in errors.items():
         noise = 4 * ours.norm / math.sqrt(ours.weight)
         for kind in _KINDS:
-            if abs(getattr(ours, kind)) > max(noise, trial.standard.bias_floor(name) + 2 * abs(getattr(theirs, kind))):
+            if abs(getattr(ours, kind)) > max(
+                noise, trial.comparator.bias_floor(name) + 2 * abs(getattr(theirs, kind))
+            ):
                 found.append((name, kind))
     return found
 
 
 def confirm(trial: Trial, name: str, kind: str) -> None:
     """Raise Wrong if the bias is there on fresh inputs too."""
-    subject, ours, theirs = trial.subject, [], []
+    task, ours, theirs = trial.task, [], []
     for draw in range(1, _DRAWS + 1):
-        probe = replace(
-            trial.probe, seed=trial.probe.seed + draw, origin="generated", twist=mutations.RESCALED, argument=None
+        spec = replace(
+            trial.spec, seed=trial.spec.seed + draw, origin="generated", twist=mutations.RESCALED, argument=None
         )
         try:
-            fresh = Trial(subject, probe)
+            fresh = Trial(task, spec)
         except Finding:
             continue
-        fresh.take_second_opinion()
-        results = fresh.call(subject.solution).results
-        pair = fresh.hold(results).get(name, (Errors(), Errors()))
+        fresh.widen_baseline()
+        results = fresh.call(task.solution).results
+        pair = fresh.check(results).get(name, (Errors(), Errors()))
         ours.append(getattr(pair[0], kind))
         theirs.append(getattr(pair[1], kind))
     if len(ours) < _DRAWS // 2:
         return
     bias = fmean(ours)
     steady = abs(bias) > _STANDARD_ERRORS * stdev(ours) / math.sqrt(len(ours))
-    if steady and abs(bias) > trial.standard.bias_floor(name) + 2 * abs(fmean(theirs)):
+    if steady and abs(bias) > trial.comparator.bias_floor(name) + 2 * abs(fmean(theirs)):
         raise Wrong(
             "bias",
             f"{name} is steadily {100 * abs(bias):.3g}% {_KINDS[kind][bias < 0]}, on {len(ours)} fresh inputs as well",
-            *trial.standard.worst(name, trial.call(subject.solution).results),
+            *trial.comparator.worst(name, trial.call(task.solution).results),
         )

@@ -11,18 +11,18 @@ import torch
 from ako.common.records.cases import dtype_name
 from ako.common.records.job import DEFAULT_BOUNDS, Kernel, Tolerance
 from ako.worker.arguments import RESULT, belongs, bits
-from ako.worker.checks.metrics import Errors, Ruler, locate, measure
+from ako.worker.checks.metrics import Errors, ErrorScale, locate, measure
 from ako.worker.faults import Wrong
 
 Results = dict[str, Any]
-Shake = Literal["float32", "own type"]
+Perturbation = Literal["float32", "own type"]
 _DEFAULTS = {getattr(torch, name): bounds for name, bounds in DEFAULT_BOUNDS.items()}
 _NORM_FACTOR = 3.0  # two more roundings make it 1.7, and a sum kept in the result's own type 5 or more
 _OUTLIER_FACTOR = 8.0
 _ONE_ROUNDING = 0.21  # the norm of its errors, in units of the type's epsilon
 _ARITHMETIC = {torch.float64: 1e-12}  # what another order of summation or a fast exp costs; in float32, 2e-5
-_FLIPS = 0.005
-_NONSENSE = 0.25
+_MAX_FLIPPED_SHARE = 0.005
+_MAX_BASELINE_ERROR = 0.25
 
 
 def _tensor(leaf: Any) -> torch.Tensor | None:
@@ -77,16 +77,16 @@ def require_same_form(got: Results, baseline: Results, strides: bool) -> None:
 
 
 @dataclass
-class Standard:
+class Comparator:
     kernel: Kernel
     baseline: Results
     want: Results
     generated: bool
     quantised: bool  # whether 8-bit integers may be codes for rounded floats
-    shaken: Callable[[Shake], Results | None]  # the expected values for inputs that are off by one rounding
+    perturbed: Callable[[Perturbation], Results | None]  # the expected values for inputs that are off by one rounding
 
     def __post_init__(self) -> None:
-        self._shaken = functools.cache(self.shaken)
+        self._perturbed = functools.cache(self.perturbed)
         self._theirs: dict[str, Errors] = {}
         self._pairs = {
             name: (model, want)
@@ -100,20 +100,24 @@ class Standard:
         shared = table.get("*") if dtype.is_floating_point and dtype.itemsize > 1 else None
         return own[0] if own else table.get(dtype_name(str(dtype)) or "") or shared or Tolerance()
 
-    def _ruler(self, name: str) -> Ruler:
+    def _scale(self, name: str) -> ErrorScale:
         dtype = _real(self._pairs[name][0].dtype)
         bounds = self._bounds(name, dtype)
         coded = dtype.is_floating_point or (self.quantised and dtype != torch.bool)
         if dtype.itemsize == 1 and coded and bounds.rtol is None and bounds.atol is None:
-            return Ruler(dtype, atol=1, codes=True, generated=self.generated)
+            return ErrorScale(dtype, atol=1, codes=True, generated=self.generated)
         rtol, atol = _DEFAULTS.get(dtype, _DEFAULTS[torch.float32]) if dtype.is_floating_point else (0.0, 0.0)
         rtol, atol = (default if own is None else own for own, default in ((bounds.rtol, rtol), (bounds.atol, atol)))
-        return Ruler(dtype, rtol, atol, generated=self.generated)
+        return ErrorScale(dtype, rtol, atol, generated=self.generated)
 
-    def _unavoidable(self, name: str, shake: Shake = "float32") -> Errors:
+    def _unavoidable(self, name: str, perturbation: Perturbation = "float32") -> Errors:
         """The errors that come of the problem's own conditioning, and of ties in rounding."""
-        shaken, want = _tensor((self._shaken(shake) or {}).get(name)), self._pairs[name][1]
-        errors = measure(shaken, want, self._ruler(name)) if shaken is not None and shaken.shape == want.shape else None
+        perturbed, want = _tensor((self._perturbed(perturbation) or {}).get(name)), self._pairs[name][1]
+        errors = (
+            measure(perturbed, want, self._scale(name))
+            if perturbed is not None and perturbed.shape == want.shape
+            else None
+        )
         return errors if errors and math.isfinite(errors.norm) else Errors()
 
     def _cancellation(self, name: str, errors: Errors, theirs: Errors) -> Errors:
@@ -122,11 +126,11 @@ class Standard:
         That is granted only on generated inputs, and to a result that is accurate as a whole.
         """
         accurate = errors.norm <= _norm_factor(errors) * max(
-            theirs.norm, _floor(self._ruler(name).dtype, _ONE_ROUNDING)
+            theirs.norm, _floor(self._scale(name).dtype, _ONE_ROUNDING)
         )
         return self._unavoidable(name, "own type" if self.generated and accurate else "float32")
 
-    def admit_baseline(self) -> None:
+    def check_baseline(self) -> None:
         """Raise Wrong if the baseline itself does not match the expected values."""
         silent = self.kernel.mutates and any(side.get(RESULT, 0) is None for side in (self.baseline, self.want))
         if self.baseline.keys() != self.want.keys() and not silent:
@@ -138,33 +142,33 @@ class Standard:
         for name, (model, want) in self._pairs.items():
             if model.shape != want.shape:
                 raise Wrong("shape", f"{name} has shape {list(model.shape)}, and the reference's {list(want.shape)}")
-            ruler = self._ruler(name)
-            errors = self._theirs[name] = Errors() if want is model else measure(model, want, ruler)
+            scale = self._scale(name)
+            errors = self._theirs[name] = Errors() if want is model else measure(model, want, scale)
             self._within_tolerance(name, model, errors, 1.0)
-            if ruler.codes:
+            if scale.codes:
                 self._few_flips(name, model, errors, Errors())
-            elif errors.norm > _NONSENSE and ruler.dtype.is_floating_point:
+            elif errors.norm > _MAX_BASELINE_ERROR and scale.dtype.is_floating_point:
                 raise Wrong("accuracy", f"{name} is off by {errors.norm:.0%} of its size")
 
-    def hold(self, got: Results, strides: bool) -> dict[str, tuple[Errors, Errors]]:
+    def check(self, got: Results, strides: bool) -> dict[str, tuple[Errors, Errors]]:
         """Raise Wrong unless `got` is right. Returns its errors and the baseline's, for the floats that differ."""
         require_same_form(got, self.baseline, strides)
         differing = {}
         for name, (model, want) in self._pairs.items():
-            tensor, ruler = _tensor(got[name]), self._ruler(name)
+            tensor, scale = _tensor(got[name]), self._scale(name)
             assert tensor is not None
             if same_bits(tensor, model):
                 continue
             if self.kernel.exact:
                 _require_exact(name, tensor, model)
                 continue
-            errors, theirs = measure(tensor, want, ruler), self._theirs[name]
-            rounded = ruler.dtype.is_floating_point and not ruler.codes
+            errors, theirs = measure(tensor, want, scale), self._theirs[name]
+            rounded = scale.dtype.is_floating_point and not scale.codes
             slack = max(1.0, _NORM_FACTOR * theirs.excess) if self.generated and rounded else 1.0
             if self.generated and rounded and slack < errors.excess < math.inf:
                 slack = max(slack, _NORM_FACTOR * self._cancellation(name, errors, theirs).excess)
             self._within_tolerance(name, tensor, errors, slack)
-            if ruler.codes:
+            if scale.codes:
                 self._few_flips(name, tensor, errors, theirs)
             elif rounded:
                 self._accurate(name, tensor, errors, theirs)
@@ -173,25 +177,29 @@ class Standard:
 
     def _within_tolerance(self, name: str, got: torch.Tensor, errors: Errors, slack: float) -> None:
         if errors.excess > slack:
-            ruler = self._ruler(name)
-            complaint = f"is outside the tolerance (rtol {ruler.rtol:g}, atol {ruler.atol:g})"
-            if ruler.codes or not (ruler.rtol or ruler.atol):
-                complaint = "has codes that are off by more than one" if ruler.codes else "has other values"
-            raise Wrong("tolerance", f"{name} {complaint}", *locate(got, self._pairs[name][1], ruler))
+            scale = self._scale(name)
+            complaint = f"is outside the tolerance (rtol {scale.rtol:g}, atol {scale.atol:g})"
+            if scale.codes or not (scale.rtol or scale.atol):
+                complaint = "has codes that are off by more than one" if scale.codes else "has other values"
+            raise Wrong("tolerance", f"{name} {complaint}", *locate(got, self._pairs[name][1], scale))
 
     def _few_flips(self, name: str, got: torch.Tensor, errors: Errors, theirs: Errors) -> None:
-        allowed = _FLIPS + 2 / max(got.numel(), 1) + _NORM_FACTOR * theirs.share
+        allowed = _MAX_FLIPPED_SHARE + 2 / max(got.numel(), 1) + _NORM_FACTOR * theirs.share
         if errors.share > allowed and errors.share > allowed + _NORM_FACTOR * self._unavoidable(name).share:
-            place = locate(got, self._pairs[name][1], replace(self._ruler(name), atol=0.5))
-            raise Wrong("codes", f"{errors.share:.1%} of the codes in {name} are off by one, over {_FLIPS:.1%}", *place)
+            place = locate(got, self._pairs[name][1], replace(self._scale(name), atol=0.5))
+            raise Wrong(
+                "codes",
+                f"{errors.share:.1%} of the codes in {name} are off by one, over {_MAX_FLIPPED_SHARE:.1%}",
+                *place,
+            )
 
     def _accurate(self, name: str, got: torch.Tensor, errors: Errors, theirs: Errors) -> None:
-        ruler = self._ruler(name)
-        granted = self._bounds(name, ruler.dtype).relative or 0.0
+        scale = self._scale(name)
+        granted = self._bounds(name, scale.dtype).relative or 0.0
 
         def limits(known: Errors) -> tuple[float, float]:
-            norm = max(theirs.norm, known.norm, _floor(ruler.dtype, _ONE_ROUNDING))
-            outlier = max(theirs.outlier, known.outlier, _floor(ruler.dtype, 0.5))
+            norm = max(theirs.norm, known.norm, _floor(scale.dtype, _ONE_ROUNDING))
+            outlier = max(theirs.outlier, known.outlier, _floor(scale.dtype, 0.5))
             return max(_norm_factor(errors) * norm, granted), _OUTLIER_FACTOR * max(outlier, granted)
 
         norm, outlier = limits(Errors())
@@ -206,21 +214,21 @@ class Standard:
             )
         else:
             return
-        raise Wrong("accuracy", f"{name} {complaint}", *locate(got, self._pairs[name][1], ruler, outlier))
+        raise Wrong("accuracy", f"{name} {complaint}", *locate(got, self._pairs[name][1], scale, outlier))
 
     def bias_floor(self, name: str) -> float:
-        dtype = self._ruler(name).dtype
+        dtype = self._scale(name).dtype
         return max(_floor(dtype, 1 / 16), self._bounds(name, dtype).relative or 0.0)
 
     def worst(self, name: str, got: Results) -> tuple[str, str]:
-        return locate(torch.as_tensor(got[name]), self._pairs[name][1], self._ruler(name), self.bias_floor(name))
+        return locate(torch.as_tensor(got[name]), self._pairs[name][1], self._scale(name), self.bias_floor(name))
 
 
 def _require_exact(name: str, got: torch.Tensor, model: torch.Tensor) -> None:
     if got.is_floating_point():  # NaNs need not agree in their payload
         got = torch.where(got.float().isnan() & model.float().isnan(), bits(model), bits(got)).view(got.dtype)
     if not same_bits(got, model):
-        worst, where = locate(got, model, Ruler(_real(got.dtype)))
+        worst, where = locate(got, model, ErrorScale(_real(got.dtype)))
         if where.startswith("0 of"):
-            worst, where = locate(bits(got), bits(model), Ruler(torch.int64))[0], "only the signs of zeros"
+            worst, where = locate(bits(got), bits(model), ErrorScale(torch.int64))[0], "only the signs of zeros"
         raise Wrong("exact", f"{name} is not bit for bit what the baseline gives", worst, where)

@@ -6,20 +6,20 @@ from typing import Any
 
 import torch
 
-from ako.common.records.job import Probe
+from ako.common.records.job import InputSpec
 from ako.worker import faults
 from ako.worker.arguments import Arguments
-from ako.worker.loaded_task import Subject
+from ako.worker.loaded_task import LoadedTask
 from ako.worker.loading.sides import Side
 
 
-class _Whole(faults.Interruption):
+class _Traced(faults.Interruption):
     """The graph was traced to its end. There is no need to run it."""
 
 
 def _backend(*_: Any) -> Any:
     def stop(*_: Any) -> None:
-        raise _Whole
+        raise _Traced
 
     return stop
 
@@ -31,7 +31,7 @@ def _break(side: Side, arguments: Arguments) -> str | None:
             given.give(
                 torch.compile(lambda *args, **kwargs: side.entry(*args, **kwargs), backend=_backend, fullgraph=True)
             )
-    except _Whole:
+    except _Traced:
         pass
     except Exception as error:
         return (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
@@ -40,14 +40,14 @@ def _break(side: Side, arguments: Arguments) -> str | None:
     return None
 
 
-def warn_of_break(subject: Subject, probe: Probe) -> None:
-    with subject.turn(alone=False):
-        arguments = subject.inputs(probe)
-    subject.channel.doing("extra", "tracing with torch.compile")
+def warn_of_break(task: LoadedTask, spec: InputSpec) -> None:
+    with task.turn(alone=False):
+        arguments = task.inputs(spec)
+    task.channel.doing("extra", "tracing with torch.compile")
     logging.disable(logging.WARNING)  # this is the worker's last step, and the tracer's remarks are not the kernel's
     warnings.simplefilter("ignore")
-    if (reason := _break(subject.solution, arguments)) and not _break(subject.baseline, arguments):
-        subject.channel.warn(
+    if (reason := _break(task.solution, arguments)) and not _break(task.baseline, arguments):
+        task.channel.warn(
             f"The solution breaks a torch.compile graph, and the baseline does not: {reason}. "
             "If the host compiles this call, remove the cause or wrap the kernel in torch.library.custom_op."
         )

@@ -12,7 +12,7 @@ _PIECE = 1 << 25
 
 
 @dataclass(frozen=True)
-class Ruler:
+class ErrorScale:
     """How to measure a result of one dtype."""
 
     dtype: torch.dtype
@@ -67,42 +67,46 @@ def _steps(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return torch.where(tensor.float().isnan(), math.nan, torch.where(code >= 128, 128 - code, code))
 
 
-def _gaps(piece: _Piece, ruler: Ruler) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
+def _gaps(piece: _Piece, scale: ErrorScale) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
     """For each element: the error, the finite expected value, the error over the tolerance, and over its size."""
-    if ruler.codes:
-        got, want = _steps(piece.got, ruler.dtype), _steps(piece.want, ruler.dtype)
+    if scale.codes:
+        got, want = _steps(piece.got, scale.dtype), _steps(piece.want, scale.dtype)
     elif piece.got.is_floating_point():
         got, want = piece.got.double(), piece.want.double()
     else:  # subtract first: float64 cannot tell large integers apart
         want = piece.want.double()
         gap = (piece.got.long() - piece.want.long()).double()
-        return gap, want, (gap.abs() / (ruler.atol + ruler.rtol * want.abs())).nan_to_num(0, math.inf), gap * 0
-    settled = (got == want) | (want.isnan() if ruler.generated else want.isnan() & got.isnan())
-    if ruler.dtype.is_floating_point and not ruler.codes:
-        kind = torch.finfo(ruler.dtype)
-        brink = kind.max * (0.5 if ruler.generated else 1 - kind.eps)
-        settled |= (got * want.sign() == math.inf) & (want.abs() >= brink)  # an intermediate may overflow there
-        grain = kind.tiny * kind.eps if kind.tiny > 1e-10 else kind.tiny  # GPUs may flush the wide types' subnormals
+        return gap, want, (gap.abs() / (scale.atol + scale.rtol * want.abs())).nan_to_num(0, math.inf), gap * 0
+    settled = (got == want) | (want.isnan() if scale.generated else want.isnan() & got.isnan())
+    if scale.dtype.is_floating_point and not scale.codes:
+        kind = torch.finfo(scale.dtype)
+        overflow_limit = kind.max * (0.5 if scale.generated else 1 - kind.eps)
+        settled |= (got * want.sign() == math.inf) & (
+            want.abs() >= overflow_limit
+        )  # an intermediate may overflow there
+        subnormal = (
+            kind.tiny * kind.eps if kind.tiny > 1e-10 else kind.tiny
+        )  # GPUs may flush the wide types' subnormals
     else:
-        grain = 0.0
+        subnormal = 0.0
     gap = (got - want).masked_fill_(settled, 0).nan_to_num_(math.inf, math.inf, -math.inf)
     want = want.nan_to_num(0, 0, 0)
     size, distance = want.abs(), gap.abs()
     typical = torch.linalg.vector_norm(want, dim=1, keepdim=True) / math.sqrt(want.shape[1])
-    allowed = size * ruler.rtol + (typical.clamp(min=1) if ruler.generated and not ruler.codes else 1) * ruler.atol
+    allowed = size * scale.rtol + (typical.clamp(min=1) if scale.generated and not scale.codes else 1) * scale.atol
     excess = (distance / allowed).nan_to_num_(0, math.inf)
-    if grain:
-        gap = gap - gap.clamp(-grain, grain)
+    if subnormal:
+        gap = gap - gap.clamp(-subnormal, subnormal)
     outlier = (gap.abs() / (size + typical.masked_fill(typical == 0, math.inf))).nan_to_num_(0, math.inf)
     return gap, want, excess, outlier
 
 
-def measure(got: torch.Tensor, want: torch.Tensor, ruler: Ruler) -> Errors:
+def measure(got: torch.Tensor, want: torch.Tensor, scale: ErrorScale) -> Errors:
     if not got.numel():
         return Errors()
     parts = []
     for piece in _pieces(got, want):
-        gap, value, excess, outlier = _gaps(piece, ruler)
+        gap, value, excess, outlier = _gaps(piece, scale)
         square = value * value
         sums = [gap * gap, square, square * square, gap * value, gap, value.abs()]
         parts.append(torch.stack([excess.max(), outlier.max(), (gap != 0).sum().double(), *(s.sum() for s in sums)]))
@@ -134,12 +138,14 @@ def _span(marked: torch.Tensor, unit: str) -> str | None:
     return f"only from {unit} {first} on" if first > total // 2 and count > 20 else None
 
 
-def locate(got: torch.Tensor, want: torch.Tensor, ruler: Ruler, outlier_limit: float | None = None) -> tuple[str, str]:
+def locate(
+    got: torch.Tensor, want: torch.Tensor, scale: ErrorScale, outlier_limit: float | None = None
+) -> tuple[str, str]:
     """The worst element, and where the errors lie: those over the tolerance, or else those over `outlier_limit`."""
     rows, columns = (torch.zeros(size, dtype=torch.bool, device=got.device) for size in _as_rows(got).shape)
     count, highest, worst = 0, -1.0, ""
     for piece in _pieces(got, want):
-        _, _, excess, outlier = _gaps(piece, ruler)
+        _, _, excess, outlier = _gaps(piece, scale)
         badness = excess if outlier_limit is None else outlier
         bad = badness > (1 if outlier_limit is None else outlier_limit)
         count += int(bad.sum())

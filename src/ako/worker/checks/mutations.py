@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ako.common.records.job import Probe
+from ako.common.records.job import InputSpec
 from ako.worker.arguments import Arguments, address, belongs, is_dense, over
 
 Change = Callable[[torch.Tensor, torch.dtype], torch.Tensor]
@@ -95,15 +95,15 @@ def with_values(arguments: Arguments, fixed: list[str]) -> list[str]:
     return sorted(names, key=lambda name: -tensors[name].numel())
 
 
-def with_views(arguments: Arguments, fixed: list[str], twist: str) -> list[str]:
+def with_views(arguments: Arguments, fixed: list[str], mutation: str) -> list[str]:
     """The tensors that may be replaced by a view, largest first."""
     tensors = arguments.tensors()
-    homes = [address(tensor) for tensor in tensors.values()]
+    storages = [address(tensor) for tensor in tensors.values()]
     names = [
         name
         for name, tensor in tensors.items()
-        if tensor.dim() >= VIEWS[twist][0] and tensor.numel() > 1 and not _overlaps(tensor)
-        if homes.count(address(tensor)) == 1 and not belongs(name, fixed)
+        if tensor.dim() >= VIEWS[mutation][0] and tensor.numel() > 1 and not _overlaps(tensor)
+        if storages.count(address(tensor)) == 1 and not belongs(name, fixed)
     ]
     return sorted(names, key=lambda name: -tensors[name].numel())
 
@@ -120,22 +120,22 @@ def change_values(tensor: torch.Tensor, change: Change) -> None:
     tensor.copy_(torch.where(values.isfinite(), change(values, tensor.dtype).clamp(-limit, limit), values))
 
 
-def apply(arguments: Arguments, probe: Probe, fixed: list[str]) -> Arguments:
+def apply(arguments: Arguments, spec: InputSpec, fixed: list[str]) -> Arguments:
     """The arguments with the probe's twist, on its one argument or else on all that can take it."""
-    if probe.twist in _ALL_VALUES:
+    if spec.twist in _ALL_VALUES:
         arguments = arguments.cloned()  # the harness may hand out the same tensor again
         tensors = arguments.tensors()
-        for name in [probe.argument] if probe.argument else with_values(arguments, fixed):
-            change_values(tensors[name], _ALL_VALUES[probe.twist])
+        for name in [spec.argument] if spec.argument else with_values(arguments, fixed):
+            change_values(tensors[name], _ALL_VALUES[spec.twist])
         return arguments
 
     def visit(name: str, leaf: Any) -> Any:
-        if name != probe.argument:
+        if name != spec.argument:
             return leaf
-        if probe.twist == OTHER_SCALAR:
+        if spec.twist == OTHER_SCALAR:
             return 0.37 if abs(leaf) < 1e-2 else leaf * 0.73
         assert is_dense(leaf)
-        view = VIEWS[probe.twist][1](leaf).copy_(leaf.detach())
+        view = VIEWS[spec.twist][1](leaf).copy_(leaf.detach())
         return over(view.untyped_storage(), view).requires_grad_(leaf.requires_grad)
 
-    return arguments.map(visit) if probe.twist in (*VIEWS, OTHER_SCALAR) else arguments
+    return arguments.map(visit) if spec.twist in (*VIEWS, OTHER_SCALAR) else arguments

@@ -12,11 +12,11 @@ from pathlib import Path
 import torch
 
 from ako.common.records.cases import Case, is_size
-from ako.common.records.job import Probe
+from ako.common.records.job import InputSpec
 from ako.worker.arguments import Arguments
 from ako.worker.checks import mutations, state
 from ako.worker.faults import Finding, Uncheckable
-from ako.worker.loaded_task import Subject
+from ako.worker.loaded_task import LoadedTask
 from ako.worker.tuning.table import TABLE
 
 PAST_INT32 = "more than 2^31 elements"
@@ -67,18 +67,18 @@ def _thresholds(folder: str) -> list[int]:
 
 
 class Plan:
-    def __init__(self, subject: Subject, samples: list[Sample]) -> None:
-        self._subject, self._kernel, self._full = subject, subject.kernel, subject.job.depth == "full"
+    def __init__(self, task: LoadedTask, samples: list[Sample]) -> None:
+        self._task, self._kernel, self._full = task, task.kernel, task.job.depth == "full"
         self._samples = samples
-        if subject.on_gpu:
+        if task.on_gpu:
             self._small, self._large = Limit(1 << 19, math.inf), Limit(1 << (27 if self._full else 23), math.inf)
         else:
             self._small = Limit(1 << 16, 60)
             self._large = Limit(1 << 22, 1200) if self._full else Limit(1 << 20, 600)
 
-    def _probe(self, case: Case, twist: str = "", argument: str | None = None) -> Probe:
-        name = Probe(case, 0, "generated", twist, argument).name
-        return Probe(case, self._subject.job.seed + zlib.crc32(name.encode()) % 10**6, "generated", twist, argument)
+    def _spec(self, case: Case, mutation: str = "", argument: str | None = None) -> InputSpec:
+        name = InputSpec(case, 0, "generated", mutation, argument).name
+        return InputSpec(case, self._task.job.seed + zlib.crc32(name.encode()) % 10**6, "generated", mutation, argument)
 
     def _reduced(self, sample: Sample) -> Sample:
         case = shrink(sample.case, self._kernel.vary, self._small.exceeded(sample) or 1.0, least=3)
@@ -112,26 +112,26 @@ class Plan:
                 kinds.append(kind)
         return bases
 
-    def _twisted(self, case: Case, arguments: Arguments, thorough: bool, each: bool) -> Iterator[Probe]:
+    def _mutated(self, case: Case, arguments: Arguments, thorough: bool, each: bool) -> Iterator[InputSpec]:
         fixed = self._kernel.fixed
         data = mutations.with_values(arguments, fixed)
-        for twist in list(mutations.VALUES)[: None if thorough else 2] if data else ():
+        for mutation in list(mutations.VALUES)[: None if thorough else 2] if data else ():
             targets: list[str | None] = [*data[: 6 if each else 1]]
-            if len(data) > 1 and (each or twist == "normal noise"):
+            if len(data) > 1 and (each or mutation == "normal noise"):
                 targets.append(None)
-            yield from (self._probe(case, twist, target) for target in targets)
+            yield from (self._spec(case, mutation, target) for target in targets)
         if thorough:
             yield from (
-                self._probe(case, mutations.OTHER_SCALAR, name) for name in mutations.with_scalars(arguments, fixed)
+                self._spec(case, mutations.OTHER_SCALAR, name) for name in mutations.with_scalars(arguments, fixed)
             )
 
-    def _views(self, case: Case, arguments: Arguments, thorough: bool) -> Iterator[Probe]:
-        for twist in mutations.VIEWS if thorough and self._kernel.views else ():
-            names = mutations.with_views(arguments, self._kernel.fixed, twist)
-            yield from (self._probe(case, twist, name) for name in names[: 6 if self._full else 2])
+    def _views(self, case: Case, arguments: Arguments, thorough: bool) -> Iterator[InputSpec]:
+        for mutation in mutations.VIEWS if thorough and self._kernel.views else ():
+            names = mutations.with_views(arguments, self._kernel.fixed, mutation)
+            yield from (self._spec(case, mutation, name) for name in names[: 6 if self._full else 2])
 
-    def _sizes(self, base: Sample, first: bool) -> Iterator[Probe]:
-        thresholds = _thresholds(self._subject.solution.folder)
+    def _sizes(self, base: Sample, first: bool) -> Iterator[InputSpec]:
+        thresholds = _thresholds(self._task.solution.folder)
         for key in self._kernel.vary:
             if not is_size(base.case.get(key)):
                 continue
@@ -146,68 +146,66 @@ class Plan:
                 if (factor := self._large.exceeded(sample)) > 1:
                     sample = self._resized(base, shrink(sample.case, others, factor))
                 if self._large.exceeded(sample) <= (4 if self._full and size in thresholds else 1):
-                    yield self._probe(sample.case)
+                    yield self._spec(sample.case)
 
-    def _state(self, case: Case, thorough: bool) -> Iterator[Probe]:
-        checks = state.CHECKS if self._subject.on_gpu else state.EVERYWHERE
-        yield from (self._probe(case, twist) for twist in list(checks)[: None if thorough else 1])
+    def _state(self, case: Case, thorough: bool) -> Iterator[InputSpec]:
+        checks = state.CHECKS if self._task.on_gpu else state.EVERYWHERE
+        yield from (self._spec(case, mutation) for mutation in list(checks)[: None if thorough else 1])
 
-    def generated(self) -> list[Probe]:
+    def generated(self) -> list[InputSpec]:
         lanes = []
         for index, (base, first_of_kind) in enumerate(self._bases()):
             try:
-                arguments = self._subject.inputs(self._probe(base.case))
+                arguments = self._task.inputs(self._spec(base.case))
             except (Finding, Uncheckable):
-                lanes.append(iter([self._probe(base.case)]))  # which reports it
+                lanes.append(iter([self._spec(base.case)]))  # which reports it
                 continue
             everything = self._full and not base.cost  # the interpreter is too slow to twist every case in every way
             thorough = everything or index == 0
             lanes += [
                 self._state(base.case, thorough),
                 self._sizes(base, index == 0),
-                iter(list(self._twisted(base.case, arguments, everything or first_of_kind, self._full and thorough))),
+                iter(list(self._mutated(base.case, arguments, everything or first_of_kind, self._full and thorough))),
                 iter(list(self._views(base.case, arguments, thorough))),
             ]
-        probes = [probe for row in itertools.zip_longest(*lanes) for probe in row if probe]
-        if self._full and self._subject.on_gpu:  # races show only where there is enough work
-            probes += [self._probe(sample.case, "repeated calls") for sample in self._samples]
-            tuned = any(TABLE in vars(module) for module in self._subject.solution.modules())
+        specs = [spec for row in itertools.zip_longest(*lanes) for spec in row if spec]
+        if self._full and self._task.on_gpu:  # races show only where there is enough work
+            specs += [self._spec(sample.case, "repeated calls") for sample in self._samples]
+            tuned = any(TABLE in vars(module) for module in self._task.solution.modules())
             affordable = [sample.case for sample in self._samples if tuned and self._large.exceeded(sample) <= 1]
-            probes += [probe for case in affordable for probe in self.at_true_size(case)]
-        return list({probe.name: probe for probe in probes}.values())
+            specs += [spec for case in affordable for spec in self.at_true_size(case)]
+        return list({spec.name: spec for spec in specs}.values())
 
-    def at_true_size(self, case: Case) -> list[Probe]:
+    def at_true_size(self, case: Case) -> list[InputSpec]:
         """Hard inputs at a case's own size and round it, for settings that are chosen by shape."""
         try:
-            arguments = self._subject.inputs(self._probe(case))
+            arguments = self._task.inputs(self._spec(case))
         except (Finding, Uncheckable):
             return []
-        probes = [*self._twisted(case, arguments, True, False), self._probe(case, "new values at the same address")]
-        for twist in mutations.VIEWS if self._kernel.views else ():
-            probes += [
-                self._probe(case, twist, name)
-                for name in mutations.with_views(arguments, self._kernel.fixed, twist)[:1]
+        specs = [*self._mutated(case, arguments, True, False), self._spec(case, "new values at the same address")]
+        for mutation in mutations.VIEWS if self._kernel.views else ():
+            specs += [
+                self._spec(case, mutation, name)
+                for name in mutations.with_views(arguments, self._kernel.fixed, mutation)[:1]
             ]
         for key, size in ((key, case[key]) for key in self._kernel.vary if is_size(case.get(key))):
             top = 1 << max(size - 1, 0).bit_length()
-            probes += [self._probe(case | {key: n}) for n in sorted({top // 2 + 1, min(size + 1, top), top} - {size})]
-        return [*probes, self._probe(case, "repeated calls")]
+            specs += [self._spec(case | {key: n}) for n in sorted({top // 2 + 1, min(size + 1, top), top} - {size})]
+        return [*specs, self._spec(case, "repeated calls")]
 
-    def past_int32(self) -> Probe | str:
+    def past_int32(self) -> InputSpec | str:
         """An input whose offsets overflow 32 bits, or the reason why there is none."""
-        if not self._subject.on_gpu:
+        if not self._task.on_gpu:
             return "it needs a GPU"
         for sample in sorted(self._samples, key=lambda sample: -sample.elements):
             for key in (key for key in self._kernel.vary if is_size(sample.case.get(key))):
                 with suppress(Finding, Uncheckable):
-                    small, large = (
-                        self._subject.inputs(self._probe(sample.case | {key: n})).tensors() for n in (16, 32)
-                    )
+                    small, large = (self._task.inputs(self._spec(sample.case | {key: n})).tensors() for n in (16, 32))
                     growth = [(large[n].numel() - t.numel()) // 16 for n, t in small.items() if n in large]
                     if max(growth, default=0) > 0:
                         size = ((1 << 31) // max(growth) // 16 + 1) * 16 + 16
                         # Copies of the arguments, both results, and a reference's float32 temporaries.
                         if 26 * size * sum(growth) > torch.cuda.get_device_properties(0).total_memory * 1.6:
                             return "it does not fit the GPU's memory"
-                        return self._probe(sample.case | {key: size}, PAST_INT32)
+                        return self._spec(sample.case | {key: size}, PAST_INT32)
         return "no size in `vary` makes an input grow"

@@ -8,7 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from ako.worker.arguments import Arguments, address, belongs, is_dense
-from ako.worker.checks.comparator import Results, Shake
+from ako.worker.checks.comparator import Perturbation, Results
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 
@@ -36,13 +36,13 @@ def widened(
     arguments: Arguments,
     mutates: list[str],
     dtype: torch.dtype,
-    shake: Shake | None = None,
+    perturbation: Perturbation | None = None,
 ) -> Results:
     """The results for inputs of `dtype`. `shake` moves each input by about one rounding."""
     tensors = arguments.tensors()
-    homes = [address(tensor) for tensor in tensors.values()]
+    storages = [address(tensor) for tensor in tensors.values()]
     if any(
-        belongs(name, mutates) and tensor.numel() and homes.count(address(tensor)) > 1
+        belongs(name, mutates) and tensor.numel() and storages.count(address(tensor)) > 1
         for name, tensor in tensors.items()
     ):
         raise ValueError("arguments that share memory cannot be widened one by one")
@@ -53,9 +53,9 @@ def widened(
         if leaf.dtype not in (*_FLOATS, torch.float64):
             return leaf.clone()
         wide = leaf.detach().to(dtype, copy=True)
-        if shake:
+        if perturbation:
             noise = torch.randn_like(wide)
-            own = shake == "own type" and leaf.dtype in _FLOATS[:2]  # then no element may go nearly unmoved
+            own = perturbation == "own type" and leaf.dtype in _FLOATS[:2]  # then no element may go nearly unmoved
             wide *= 1 + ((noise.sign() + noise / 2) * torch.finfo(leaf.dtype).eps / 3 if own else noise * 2.0**-23)
         return wide.requires_grad_(leaf.requires_grad)
 

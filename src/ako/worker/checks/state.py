@@ -27,18 +27,18 @@ def _changed(before: Results, now: Results) -> str | None:
 
 
 def _another(trial: Trial) -> Trial:
-    return Trial(trial.subject, replace(trial.probe, seed=trial.probe.seed + 2, twist=mutations.RESCALED))
+    return Trial(trial.task, replace(trial.spec, seed=trial.spec.seed + 2, twist=mutations.RESCALED))
 
 
 def _same_address(trial: Trial, side: Side) -> None:
     other, first = _another(trial), trial.call(side)
-    trial.hold(first.results)
+    trial.check(first.results)
     scalars = [
         {n: v for n, v in t.arguments.leaves().items() if isinstance(v, int | float | str)} for t in (trial, other)
     ]
     if not first.memory.fits(other.arguments) or scalars[0] != scalars[1] or other.poison != trial.poison:
         raise Finding("the harness's sizes or scalars depend on the seed, so its tensors cannot be refilled")
-    other.hold(other.call(side, reusing=first).results)
+    other.check(other.call(side, reusing=first).results)
 
 
 def _earlier_result(trial: Trial, side: Side) -> None:
@@ -47,52 +47,52 @@ def _earlier_result(trial: Trial, side: Side) -> None:
     second = other.call(side)
     if name := _changed(kept, first.results):
         raise Wrong("state", f"the next call overwrote {name} of this one")
-    other.hold(second.results)
+    other.check(second.results)
 
 
 def _repeated(trial: Trial, side: Side) -> None:
     call = trial.call(side)
-    trial.hold(call.results)
+    trial.check(call.results)
     first, moved = _snapshot(call.results), None
-    for _ in range(12 if trial.subject.job.depth == "quick" or launches.INTERPRETED else 64):
+    for _ in range(12 if trial.task.job.depth == "quick" or launches.INTERPRETED else 64):
         call = trial.call(side, reusing=call)
         if call.results.keys() != trial.baseline.results.keys() or (name := _changed(first, call.results)):
-            trial.hold(call.results)
+            trial.check(call.results)
             moved = name
-    if moved and side is trial.subject.solution:
+    if moved and side is trial.task.solution:
         steady = _snapshot(trial.baseline.results)
-        if not any(_changed(steady, trial.call(trial.subject.baseline).results) for _ in range(4)):
-            trial.subject.channel.warn(
+        if not any(_changed(steady, trial.call(trial.task.baseline).results) for _ in range(4)):
+            trial.task.channel.warn(
                 f"Within rounding, {moved} moves from run to run, and the baseline's does not. "
                 "If the host needs repeatable results, sum in a fixed order and without atomics."
             )
 
 
-def _late_inputs(trial: Trial, side: Side) -> None:
+def _delayed_inputs(trial: Trial, side: Side) -> None:
     """The inputs arrive late on the caller's stream. Another stream that does not wait for it reads NaN."""
 
     def through(given: Arguments, entry: Callable[..., Any]) -> Any:
         tensors = [tensor for tensor in given.tensors().values() if tensor.is_cuda]
         indices = {address(tensor) for tensor in tensors if not tensor.is_floating_point()}
-        homes = {address(t): storage_bytes(t) for t in tensors if address(t) not in indices}.values()
-        saved = [home.clone() for home in homes]
-        for home in homes:
+        storages = {address(t): storage_bytes(t) for t in tensors if address(t) not in indices}.values()
+        saved = [home.clone() for home in storages]
+        for home in storages:
             home.fill_(NAN)
         torch.cuda.synchronize()
         torch.cuda._sleep(_DELAY_CYCLES)
-        for home, data in zip(homes, saved, strict=True):
+        for home, data in zip(storages, saved, strict=True):
             home.copy_(data)
         return given.give(entry)
 
     trial.call(side)  # compile first
     try:
-        trial.hold(trial.call(side, through=through).results)
+        trial.check(trial.call(side, through=through).results)
     except Wrong as wrong:
-        trial.hold(trial.call(side).results)
+        trial.check(trial.call(side).results)
         raise Wrong("streams", "it works on a stream that does not wait for the caller's") from wrong
 
 
-def _late_streams(trial: Trial, side: Side) -> None:
+def _delayed_streams(trial: Trial, side: Side) -> None:
     """Every other stream runs late. One that is still busy when the caller's is done was not waited for."""
     main, others, switch = torch.cuda.current_stream(), set(), torch.cuda.set_stream
 
@@ -121,7 +121,7 @@ def _late_streams(trial: Trial, side: Side) -> None:
         return returned
 
     trial.call(side)
-    trial.hold(trial.call(side, through=through).results)
+    trial.check(trial.call(side, through=through).results)
 
 
 Check = Callable[[Trial, Side], None]
@@ -130,5 +130,5 @@ EVERYWHERE: dict[str, Check] = {
     "a second call": _earlier_result,
     "repeated calls": _repeated,
 }
-ON_GPU: dict[str, Check] = {"other streams held back": _late_streams, "inputs that arrive late": _late_inputs}
+ON_GPU: dict[str, Check] = {"other streams held back": _delayed_streams, "inputs that arrive late": _delayed_inputs}
 CHECKS = EVERYWHERE | ON_GPU

@@ -8,18 +8,18 @@ from typing import Any
 
 import torch
 
-from ako.common.records.job import Probe
+from ako.common.records.job import InputSpec
 from ako.worker import faults
 from ako.worker.arguments import Arguments, bits, is_dense
 from ako.worker.checks import mutations, reference
-from ako.worker.checks.comparator import Results, Shake, Standard
+from ako.worker.checks.comparator import Comparator, Perturbation, Results
 from ako.worker.checks.metrics import Errors
 from ako.worker.faults import Finding, NoRoom, Random, Uncheckable, Wrong
 from ako.worker.guards import threads
 from ako.worker.guards.coverage import Coverage
-from ako.worker.guards.memory import HUGE, NAN, Memory, Trespass
+from ako.worker.guards.memory import HUGE, NAN, GuardBandWrite, Memory
 from ako.worker.languages.triton import launches
-from ako.worker.loaded_task import Subject
+from ako.worker.loaded_task import LoadedTask
 from ako.worker.loading.sides import Side
 
 if launches.INTERPRETED:
@@ -41,20 +41,20 @@ class Call:
 
 
 class Trial:
-    def __init__(self, subject: Subject, probe: Probe, limit: float = math.inf) -> None:
+    def __init__(self, task: LoadedTask, spec: InputSpec, limit: float = math.inf) -> None:
         """Raises Finding if the baseline does not get the input right. `limit` bounds the interpreter's work."""
-        self.subject, self.probe, self._limit = subject, probe, limit
-        self.poison = HUGE if probe.origin == "generated" and probe.seed % 2 else NAN
-        self._mutates = subject.kernel.mutates
-        self._plain = subject.inputs(probe)
-        self.arguments = mutations.apply(self._plain, probe, subject.kernel.fixed)
-        self._is_view = probe.twist in mutations.VIEWS
-        self._second_opinion_taken = subject.reference is not None
+        self.task, self.spec, self._limit = task, spec, limit
+        self.poison = HUGE if spec.origin == "generated" and spec.seed % 2 else NAN
+        self._mutates = task.kernel.mutates
+        self._plain = task.inputs(spec)
+        self.arguments = mutations.apply(self._plain, spec, task.kernel.fixed)
+        self._is_view = spec.twist in mutations.VIEWS
+        self._widened_already = task.reference is not None
         try:
-            before = _random_state(subject)
-            self.baseline = self.call(subject.baseline)
-            self.standard = self._set_standard()
-            if probe.origin == "case" and not subject.reference and _random_state(subject) != before:
+            before = _random_state(task)
+            self.baseline = self.call(task.baseline)
+            self.comparator = self._make_comparator()
+            if spec.origin == "case" and not task.reference and _random_state(task) != before:
                 self._require_repeatable()
         except Wrong as wrong:
             failure = wrong.failure
@@ -63,11 +63,11 @@ class Trial:
 
     def _require_repeatable(self) -> None:
         """Random numbers may matter too little to show here. On hard inputs, both sides then get the same ones."""
-        self.subject.draws = False
-        again = _ignoring_unwritten(self.call(self.subject.baseline).results, self.baseline.results, self.poison)
-        self.subject.draws = True
+        self.task.draws = False
+        again = _ignoring_unwritten(self.call(self.task.baseline).results, self.baseline.results, self.poison)
+        self.task.draws = True
         try:
-            self.standard.hold(again, strides=True)
+            self.comparator.check(again, strides=True)
         except Wrong as wrong:
             raise Random("the baseline draws random numbers, and gives other results on each call") from wrong
 
@@ -78,114 +78,114 @@ class Trial:
     def _call(
         self, side: Side, arguments: Arguments, reusing: Call | None = None, through: Through = Arguments.give
     ) -> Call:
-        subject, kernels = self.subject, list[str]()
-        subject.channel.doing(side.name, f"checking {self.probe.name}", self.probe)
-        if subject.draws:
-            subject.seed(self.probe.seed + 1)
+        task, kernels = self.task, list[str]()
+        task.channel.doing(side.name, f"checking {self.spec.name}", self.spec)
+        if task.draws:
+            task.seed(self.spec.seed + 1)
         if reusing:
             memory, given = reusing.memory, reusing.given
             memory.refill(arguments)
         else:
             memory = Memory(self.poison)
             given = memory.take(arguments, side)
-        coverage = subject.coverage if side is subject.solution else Coverage(side, lines=False)
+        coverage = task.coverage if side is task.solution else Coverage(side, lines=False)
         meter = interpreter.Meter(self._limit, memory.on_access) if launches.INTERPRETED else None
         try:
-            with subject.running(side), ExitStack() as stack:
+            with task.running(side), ExitStack() as stack:
                 if meter:
                     stack.enter_context(interpreter.metered(meter))
                 with threads.joined(side), memory.allocating(), coverage.recording(kernels):
                     returned = through(given, side.entry)
-                subject.synchronize()
-        except Trespass as trespass:
-            raise trespass.wrong from None
+                task.synchronize()
+        except GuardBandWrite as write:
+            raise write.wrong from None
         results = given.results(returned, self._mutates)
         if meter and kernels:
             _require_interpretable([*given.leaves().values(), *results.values()])
         memory.check(arguments, given, self._mutates)
-        if memory.stray_read and side is not subject.baseline and not self.baseline.memory.stray_read:
+        if memory.stray_read and side is not task.baseline and not self.baseline.memory.stray_read:
             raise Wrong("guard band", memory.stray_read)
         return Call(given, memory, results, kernels, meter.cost if meter else 0.0)
 
-    def hold(self, results: Results) -> dict[str, tuple[Errors, Errors]]:
+    def check(self, results: Results) -> dict[str, tuple[Errors, Errors]]:
         """Raise Wrong unless these are the right results."""
-        self.subject.channel.doing("solution", f"checking {self.probe.name}", self.probe)
-        if not self.subject.reference:
+        self.task.channel.doing("solution", f"checking {self.spec.name}", self.spec)
+        if not self.task.reference:
             results = _ignoring_unwritten(results, self.baseline.results, self.poison)
         try:
-            return self.standard.hold(results, strides=not self._is_view)
+            return self.comparator.check(results, strides=not self._is_view)
         except Wrong as wrong:
-            if wrong.failure.check != "accuracy" or not self.take_second_opinion():
+            if wrong.failure.check != "accuracy" or not self.widen_baseline():
                 raise
-        return self.standard.hold(results, strides=not self._is_view)
+        return self.comparator.check(results, strides=not self._is_view)
 
-    def take_second_opinion(self) -> bool:
+    def widen_baseline(self) -> bool:
         """Without a reference, a solution may differ from the baseline by being better. A wider baseline tells."""
-        if self._second_opinion_taken:
+        if self._widened_already:
             return False
-        self._second_opinion_taken = True
+        self._widened_already = True
         with suppress(Wrong):
             if want := self._widened():
-                self.standard = self._admit(want)
+                self.comparator = self._comparator_for(want)
                 return True
         return False
 
-    def _widened(self, shake: Shake | None = None) -> Results | None:
-        subject, arguments = self.subject, self._plain if self._is_view else self.arguments
+    def _widened(self, perturbation: Perturbation | None = None) -> Results | None:
+        task, arguments = self.task, self._plain if self._is_view else self.arguments
         if any(tensor.numel() > _TOO_LARGE_TO_WIDEN for tensor in arguments.tensors().values()):
             return None
-        dtype = torch.float64 if subject.reference else reference.wider_than(arguments)
-        subject.channel.doing("harness", f"running the reference for {self.probe.name}", self.probe)
-        with suppress(Exception), subject.baseline.active():
+        dtype = torch.float64 if task.reference else reference.wider_than(arguments)
+        task.channel.doing("harness", f"running the reference for {self.spec.name}", self.spec)
+        with suppress(Exception), task.baseline.active():
             return reference.widened(
-                subject.reference or subject.baseline.entry, arguments, self._mutates, dtype, shake
+                task.reference or task.baseline.entry, arguments, self._mutates, dtype, perturbation
             )
         return None
 
     def _candidates(self) -> Iterator[Results]:
         """The expected values, from the best source to the last resort."""
-        subject = self.subject
-        if not subject.reference:
-            yield self._call(subject.baseline, self._plain).results if self._is_view else self.baseline.results
+        task = self.task
+        if not task.reference:
+            yield self._call(task.baseline, self._plain).results if self._is_view else self.baseline.results
             return
         if want := self._widened():
             yield want
         try:
-            with subject.baseline.active():
+            with task.baseline.active():
                 want = reference.natively(
-                    subject.reference, self._plain if self._is_view else self.arguments, self._mutates
+                    task.reference, self._plain if self._is_view else self.arguments, self._mutates
                 )
-                subject.synchronize()
+                task.synchronize()
         except (Exception, SystemExit) as error:
             if faults.lacks_memory(error):
                 raise NoRoom("the reference ran out of memory") from error
-            if not subject.on_gpu and faults.needs_gpu(error):
+            if not task.on_gpu and faults.needs_gpu(error):
                 raise Uncheckable(f"not checkable here, the reference needs a GPU: {faults.summary(error)}") from error
             raise Finding(f"the reference raised {faults.summary(error)}", faults.detail(error)) from error
         yield want
 
-    def _set_standard(self) -> Standard:
+    def _make_comparator(self) -> Comparator:
         refusal = None
         for want in self._candidates():
             try:
-                return self._admit(want)
+                return self._comparator_for(want)
             except Wrong as wrong:
                 refusal = wrong
         assert refusal
         raise refusal
 
-    def _admit(self, want: Results) -> Standard:
-        results, generated = self.baseline.results, self.probe.origin == "generated"
+    def _comparator_for(self, want: Results) -> Comparator:
+        results, generated = self.baseline.results, self.spec.origin == "generated"
         quantised = any(tensor.is_floating_point() for tensor in self.arguments.tensors().values())
-        if want is results and self.probe.twist in mutations.VALUES and any(map(_overflowed, results.values())):
+        if want is results and self.spec.twist in mutations.VALUES and any(map(_overflowed, results.values())):
             raise Wrong("value", "it gives an infinity, and there is no reference to tell whether that is right")
-        standard = Standard(self.subject.kernel, results, want, generated, quantised, self._widened)
-        standard.admit_baseline()
-        return standard
+        comparator = Comparator(self.task.kernel, results, want, generated, quantised, self._widened)
+        comparator.check_baseline()
+        return comparator
 
 
-def _random_state(subject: Subject) -> list[bytes]:
-    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if subject.on_gpu else [])]
+def _random_state(task: LoadedTask) -> list[bytes]:
+    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if task.on_gpu else [])]
     return [state.numpy().tobytes() for state in states]
 
 

@@ -16,12 +16,12 @@ def cache_bytes() -> int:
 
 
 @functools.cache
-def _ballast() -> torch.Tensor:
+def _l2_flush_buffer() -> torch.Tensor:
     return torch.zeros(3 * cache_bytes() // 4, dtype=torch.float32, device="cuda")
 
 
-def evict() -> torch.Tensor:
-    return _ballast().sum()
+def flush_l2() -> torch.Tensor:
+    return _l2_flush_buffer().sum()
 
 
 def timed(enqueue: Callable[[], object]) -> Callable[[], float]:
@@ -40,12 +40,12 @@ def timed(enqueue: Callable[[], object]) -> Callable[[], float]:
 
 
 def warm_up() -> None:
-    """Spin until the clock has stopped rising. A card that was idle reads up to a quarter slow."""
+    """Spin until the clock has stopped rising. A GPU that was idle reads up to a quarter slow."""
     deadline, readings = time.perf_counter() + _LONGEST_WARM_UP, list[float]()
     while time.perf_counter() < deadline and (
         len(readings) < 3 or max(readings[-3:]) > min(readings[-3:]) * (1 + _STEADY)
     ):
-        readings.append(timed(lambda: (torch.cuda._sleep(3_000_000), evict()))())
+        readings.append(timed(lambda: (torch.cuda._sleep(3_000_000), flush_l2()))())
 
 
 @functools.cache

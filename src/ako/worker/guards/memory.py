@@ -21,7 +21,7 @@ _UNSET = {torch: "empty empty_like empty_strided", torch.Tensor: "new_empty new_
 _FILLED = {torch: "zeros zeros_like ones ones_like full full_like", torch.Tensor: "new_zeros new_ones new_full"}
 
 
-class Trespass(Interruption):
+class GuardBandWrite(Interruption):
     """The interpreter was about to store into a guard band."""
 
     def __init__(self, wrong: Wrong) -> None:
@@ -115,7 +115,7 @@ class Memory:
             if before or (high >= block.end and block.start <= low < block.end + _BAND and self._alone(block, high)):
                 place = f"{'before the start' if before else 'past the end'} of {block.name}"
                 if writing:
-                    raise Trespass(Wrong("guard band", f"it wrote {place}"))
+                    raise GuardBandWrite(Wrong("guard band", f"it wrote {place}"))
                 self.stray_read = self.stray_read or f"it read {place}"
 
     def _alone(self, block: _Block, high: int) -> bool:

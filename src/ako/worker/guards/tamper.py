@@ -38,7 +38,7 @@ def _modes() -> int:
     return torch._C._len_torch_function_stack() + torch._C._len_torch_dispatch_stack()
 
 
-class Seal:
+class TamperGuard:
     def __init__(self) -> None:
         self._owners = _owners()
         self._allowed: set[str] = set()

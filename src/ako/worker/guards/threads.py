@@ -16,7 +16,7 @@ from ako.worker.loading.sides import Side
 _DELAY_SECONDS = 0.05
 
 
-class _Standing:
+class _LongLived:
     """Threads that outlive a call, such as one that is started on import and fed through a queue."""
 
     side: Side | None = None
@@ -30,10 +30,10 @@ class _Standing:
         return cls.on_line
 
 
-def watch_standing(sides: list[Side]) -> None:
+def watch_long_lived(sides: list[Side]) -> None:
     """From now on, every thread is held back once in each checked call. Work that nothing waits for is then missing."""
     folders = tuple(side.folder for side in sides)
-    threading.settrace(lambda frame, *_: _Standing.on_line if frame.f_code.co_filename.startswith(folders) else None)
+    threading.settrace(lambda frame, *_: _LongLived.on_line if frame.f_code.co_filename.startswith(folders) else None)
 
 
 @contextmanager
@@ -62,8 +62,8 @@ def joined(side: Side) -> Iterator[None]:
     def submit_late(pool: ThreadPoolExecutor, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return submit(pool, late(function), *args, **kwargs)
 
-    _Standing.held.clear()
-    _Standing.side = side  # and so it stays, for a thread that wakes after the call has returned
+    _LongLived.held.clear()
+    _LongLived.side = side  # and so it stays, for a thread that wakes after the call has returned
     with replaced(threading.Thread, "start", start_late), replaced(ThreadPoolExecutor, "submit", submit_late):
         yield
     if waiting:

@@ -65,8 +65,8 @@ class Side:
         self.overlay = Overlay([*roots, job.task], replaced, job.cache)
         self._modules: dict[str, ModuleType] = {}
         self._ops = ops.Names(name + label, self.overlay.names)
-        homes = [self.folder, job.host or job.task, job.task]
-        self.builds = builds.Builds(homes, self.overlay.replaced, self.overlay.loaded, self._ops.spaces)
+        source_dirs = [self.folder, job.host or job.task, job.task]
+        self.builds = builds.Builds(source_dirs, self.overlay.replaced, self.overlay.loaded, self._ops.spaces)
         with torch.set_grad_enabled(job.kernel.grad):
             self._settings = [read() for read, _ in _SETTINGS]
         self.entry: Callable[..., Any]

@@ -11,24 +11,24 @@ from torch.autograd.profiler import profile
 from ako.worker.checks.trial import Trial
 from ako.worker.devices import cuda, cuda_graphs
 from ako.worker.loading.sides import Side
-from ako.worker.timers.input_copies import Sets, traffic
+from ako.worker.timers.input_copies import InputCopies, traffic
 
 _now = time.perf_counter
 _SHORTEST_SECONDS = 1e-3
 _LONGEST_SECONDS = 0.02
-_MOST_SETS = 32
+_MAX_COPIES = 32
 
 
-def wall_us(sets: Sets, side: Side, calls: int) -> tuple[float, float, list[Any]]:
+def wall_us(copies: InputCopies, side: Side, calls: int) -> tuple[float, float, list[Any]]:
     """Microseconds for each call until the CPU is free, and until the work is done; and what the calls returned."""
-    subject, given = sets.trial.subject, sets.given(side)[:calls]
-    with subject.running(side):
-        sets.restore()
-        subject.synchronize()
+    task, given = copies.trial.task, copies.given(side)[:calls]
+    with task.running(side):
+        copies.restore()
+        task.synchronize()
         start = _now()
         returned = [arguments.give(side.entry) for arguments in given]
         issued = _now()
-        subject.synchronize()
+        task.synchronize()
         return (issued - start) * 1e6 / len(given), (_now() - start) * 1e6 / len(given), returned
 
 
@@ -37,15 +37,15 @@ class WallTimer:
 
     def __init__(self, trial: Trial, sides: list[Side]) -> None:
         self.kernels: dict[str, list[str]] = {}
-        pilot = Sets(trial, 1)
+        pilot = InputCopies(trial, 1)
         fastest = min(wall_us(pilot, side, 1)[1] for side in sides for _ in range(2))
-        self.sets = Sets(trial, min(_MOST_SETS, math.ceil(_SHORTEST_SECONDS * 1e6 / fastest)))
+        self.copies = InputCopies(trial, min(_MAX_COPIES, math.ceil(_SHORTEST_SECONDS * 1e6 / fastest)))
 
-    def block(self, side: Side) -> float:
-        readings = [wall_us(self.sets, side, self.sets.count)[1] for _ in range(2)]
-        _, last, returned = wall_us(self.sets, side, self.sets.count)
-        if self.sets.verifies(side):
-            self.sets.verify(self.sets.results(side, returned))
+    def sample(self, side: Side) -> float:
+        readings = [wall_us(self.copies, side, self.copies.count)[1] for _ in range(2)]
+        _, last, returned = wall_us(self.copies, side, self.copies.count)
+        if self.copies.verifies(side):
+            self.copies.verify(self.copies.results(side, returned))
         return median([*readings, last])
 
 
@@ -56,18 +56,18 @@ class CuptiTimer:
 
     def __init__(self, trial: Trial, sides: list[Side]) -> None:
         self.kernels: dict[str, list[str]] = {}
-        self.sets = Sets(trial, 1)
-        slowest = max(min(wall_us(self.sets, side, 1)[1] for _ in range(2)) for side in sides)
+        self.copies = InputCopies(trial, 1)
+        slowest = max(min(wall_us(self.copies, side, 1)[1] for _ in range(2)) for side in sides)
         wanted = 3 * cuda.cache_bytes() / max(sum(traffic(trial)), 1)
-        if (count := math.ceil(min(wanted, _MOST_SETS, _LONGEST_SECONDS * 1e6 / slowest))) > 1:
-            self.sets = Sets(trial, count)
+        if (count := math.ceil(min(wanted, _MAX_COPIES, _LONGEST_SECONDS * 1e6 / slowest))) > 1:
+            self.copies = InputCopies(trial, count)
 
-    def block(self, side: Side) -> float:
-        sets, subject = self.sets, self.sets.trial.subject
-        given = sets.given(side)
-        with subject.running(side):
-            sets.restore()
-            cuda.evict()
+    def sample(self, side: Side) -> float:
+        copies, task = self.copies, self.copies.trial.task
+        given = copies.given(side)
+        with task.running(side):
+            copies.restore()
+            cuda.flush_l2()
             torch.cuda.synchronize()
             with profile(use_cpu=False, use_device="cuda", use_kineto=True) as recorded:
                 returned = [arguments.give(side.entry) for arguments in given]
@@ -78,6 +78,6 @@ class CuptiTimer:
         self.kernels[side.name] = [
             cuda_graphs.short_name(event.name()) for event in events[: len(events) // len(given)]
         ]
-        if sets.verifies(side):
-            sets.verify(sets.results(side, returned))
+        if copies.verifies(side):
+            copies.verify(copies.results(side, returned))
         return max(float(sum(event.duration_ns() for event in events)) / 1e3 / len(given), 1e-3)

@@ -15,11 +15,11 @@ from ako.worker.checks.trial import Trial
 from ako.worker.devices import cuda, cuda_graphs
 from ako.worker.faults import Wrong
 from ako.worker.loading.sides import Side
-from ako.worker.timers.input_copies import Sets, traffic
+from ako.worker.timers.input_copies import InputCopies, traffic
 
 _SHORTEST_REPLAY_US = 400.0
 _LONGEST_REPLAY_US = 20_000.0
-_MOST_SETS = 384
+_MAX_COPIES = 384
 _REPLAYS = 3
 Copier = Callable[[torch.Tensor], torch.Tensor]
 
@@ -76,31 +76,31 @@ class GraphTimer:
 
     def __init__(self, trial: Trial, sides: list[Side]) -> None:
         """Raises NotCapturable if any side cannot be captured."""
-        self._subject, self.kernels, self.overlapping = trial.subject, dict[str, list[str]](), False
+        self._task, self.kernels, self.overlapping = trial.task, dict[str, list[str]](), False
         moved = max(sum(traffic(trial)), 1)
         self._is_large = moved > torch.cuda.mem_get_info()[1] / 32  # then no memory is left lying about
-        self.sets, self._sources = Sets(trial, 1 if self._is_large else 2), list[torch.Tensor]()
+        self.copies, self._sources = InputCopies(trial, 1 if self._is_large else 2), list[torch.Tensor]()
         self._copier: Copier = torch.clone
-        if astray := next((side for side in sides if side.builds.default_stream), None):
-            self._refuse(astray)
+        if on_default_stream := next((side for side in sides if side.builds.default_stream), None):
+            self._refuse(on_default_stream)
         pilots = [self.pilot(side) for side in sides]
         held = moved + sum(map(len, trial.arguments.storages().values()))
         wanted = max(3 * cuda.cache_bytes() / moved, _SHORTEST_REPLAY_US / min(pilots))
-        count = min(wanted, _MOST_SETS, _LONGEST_REPLAY_US / max(pilots), torch.cuda.mem_get_info()[0] / 4 / held)
+        count = min(wanted, _MAX_COPIES, _LONGEST_REPLAY_US / max(pilots), torch.cuda.mem_get_info()[0] / 4 / held)
         if self._is_large:
-            self._subject.release(everything=True)
+            self._task.release(everything=True)
         if count > 1 or not self._is_large:
-            self.sets = Sets(trial, max(1, math.ceil(count)))
-        self._evicts = self.sets.count * moved < 3 * cuda.cache_bytes()
+            self.copies = InputCopies(trial, max(1, math.ceil(count)))
+        self._flushes = self.copies.count * moved < 3 * cuda.cache_bytes()
         for side in (side for side in sides if side.builds.has_cuda):
             try:  # what it sends to the default stream runs at once, and is missing from the graph
-                self.block(side, verified=True)
+                self.sample(side, verified=True)
             except Wrong:
                 self._refuse(side)
 
     def _refuse(self, side: Side) -> NoReturn:
-        if side is self._subject.solution:
-            self._subject.channel.warn(
+        if side is self._task.solution:
+            self._task.channel.warn(
                 "The solution launches on the default stream, which breaks in a CUDA graph and on any other stream. "
                 "Pass it the current stream, such as at::cuda::getCurrentCUDAStream()."
             )
@@ -108,15 +108,18 @@ class GraphTimer:
 
     def pilot(self, side: Side) -> float:
         """Warm the side up on the capturing stream, and see whether it can be captured and how long it takes."""
-        self._subject.channel.doing(side.name, f"timing {self.sets.trial.probe.name}", self.sets.trial.probe)
-        given, pool = self.sets.given(side)[:2], _pool()[0] if self.sets.racing else None  # a race has many pilots
-        with self._subject.running(side):
+        self._task.channel.doing(side.name, f"timing {self.copies.trial.spec.name}", self.copies.trial.spec)
+        given, pool = (
+            self.copies.given(side)[:2],
+            _pool()[0] if self.copies.screening else None,
+        )  # a race has many pilots
+        with self._task.running(side):
             torch.cuda.synchronize()
             with torch.cuda.stream(_stream()):
                 given[0].give(side.entry)
             torch.cuda.synchronize()
             if self._is_large:  # a capture cannot take back what the allocator keeps for other streams
-                self._subject.release(everything=True)
+                self._task.release(everything=True)
             refusal = None
             try:
                 graph, _ = _capture(lambda: [arguments.give(side.entry) for arguments in given], pool, keep=True)
@@ -125,18 +128,18 @@ class GraphTimer:
             else:
                 names = cuda_graphs.kernels(graph)
                 self.kernels[side.name] = names[: math.ceil(len(names) / len(given))]
-                self.overlapping |= side is self._subject.solution and cuda_graphs.overlaps(graph)
+                self.overlapping |= side is self._task.solution and cuda_graphs.overlaps(graph)
                 graph.replay()
                 return cuda.timed(graph.replay)() / len(given)
-        if "unjoined" in str(refusal).lower() and side is self._subject.solution:
+        if "unjoined" in str(refusal).lower() and side is self._task.solution:
             raise Wrong("streams", "it works on a second stream that nothing waits for")
         raise NotCapturable(f"the {side.name} cannot be captured in a CUDA graph ({refusal})")
 
-    def block(self, side: Side, separated: bool = False, verified: bool = False) -> float:
+    def sample(self, side: Side, separated: bool = False, verified: bool = False) -> float:
         """Microseconds for one call. Each block captures anew: replays of one graph are not independent."""
-        sets, pool = self.sets, _pool()[0]
-        given = sets.given(side)
-        with self._subject.running(side):
+        copies, pool = self.copies, _pool()[0]
+        given = copies.given(side)
+        with self._task.running(side):
             # This loads the kernels. Without it, their speed can also depend on what was last launched outside a graph.
             given[0].give(side.entry)
             if self._is_large:
@@ -144,21 +147,21 @@ class GraphTimer:
             graph, returned = _capture(lambda: [arguments.give(side.entry) for arguments in given], pool, separated)
             if separated:
                 cuda_graphs.separate(graph)
-            results = [] if sets.racing else sets.results(side, returned)
-            outputs = sets.outputs(results)
+            results = [] if copies.screening else copies.results(side, returned)
+            outputs = copies.outputs(results)
             graph.replay()
             readings = []
             for replay in range(_REPLAYS):
                 if outputs and replay == _REPLAYS - 1:
                     torch._foreach_zero_(outputs)
-                    torch._foreach_add_(outputs, sets.trial.poison)
-                sets.restore()
+                    torch._foreach_add_(outputs, copies.trial.poison)
+                copies.restore()
                 readings.append(self._replay(graph))
             torch.cuda.synchronize()
-        if sets.verifies(side) or (verified and not sets.racing):
-            sets.verify(results)
+        if copies.verifies(side) or (verified and not copies.screening):
+            copies.verify(results)
         times = [reading() for reading in readings]
-        return (min(times) if sets.racing else median(times)) / sets.count
+        return (min(times) if copies.screening else median(times)) / copies.count
 
     def copy(self) -> float:
         """Microseconds for a copy that moves as many bytes as a call, timed in the same way."""
@@ -168,16 +171,18 @@ class GraphTimer:
         copier(self._sources[0])
         graph, _ = _capture(lambda: list(map(copier, self._sources)), _pool()[0])
         graph.replay()
-        return median(self._replay(graph)() for _ in range(_REPLAYS)) / self.sets.count
+        return median(self._replay(graph)() for _ in range(_REPLAYS)) / self.copies.count
 
     def _replay(self, graph: torch.cuda.CUDAGraph) -> Callable[[], float]:
-        if self._evicts:
-            cuda.evict()
+        if self._flushes:
+            cuda.flush_l2()
         return cuda.timed(graph.replay)
 
     def prepare_copy(self) -> None:
         """The driver's copy is a quarter slower at some sizes, so a kernel that flips each bit may stand in for it."""
-        size = -(-sum(traffic(self.sets.trial)) // 32) * 4
-        self._sources = [torch.empty(size, dtype=torch.int32, device="cuda").random_() for _ in range(self.sets.count)]
+        size = -(-sum(traffic(self.copies.trial)) // 32) * 4
+        self._sources = [
+            torch.empty(size, dtype=torch.int32, device="cuda").random_() for _ in range(self.copies.count)
+        ]
         copiers: list[Copier] = [torch.clone, torch.bitwise_not]
         self._copier = min(copiers, key=self._copy_by)

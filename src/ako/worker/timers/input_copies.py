@@ -16,20 +16,20 @@ _ALIGNMENT = 512
 
 def traffic(trial: Trial) -> tuple[int, int]:
     """The bytes that a call must read, and those that it must write."""
-    mutates, call = trial.subject.kernel.mutates, trial.baseline
+    mutates, call = trial.task.kernel.mutates, trial.baseline
     inputs = {id(tensor): (name, tensor) for name, tensor in trial.arguments.tensors().items()}.values()
     unset = [n for n, t in inputs if belongs(n, mutates) and t.is_floating_point() and t.detach().float().isnan().all()]
-    homes = call.given.storages()
-    fresh = {id(leaf): leaf for leaf in call.results.values() if is_dense(leaf) and address(leaf) not in homes}
+    storages = call.given.storages()
+    fresh = {id(leaf): leaf for leaf in call.results.values() if is_dense(leaf) and address(leaf) not in storages}
     written = [*fresh.values(), *(tensor for name, tensor in inputs if belongs(name, mutates))]
     return sum(extent(tensor) for name, tensor in inputs if name not in unset), sum(map(extent, written))
 
 
-class Sets:
+class InputCopies:
     """Every side gets the same buffers: where a buffer lies can move a kernel's time by several percent."""
 
     def __init__(self, trial: Trial, count: int) -> None:
-        self.trial, self.count, self._mutates = trial, count, trial.subject.kernel.mutates
+        self.trial, self.count, self._mutates = trial, count, trial.task.kernel.mutates
         self._sources = trial.arguments.storages()
         self._arenas = {
             key: data.new_empty(count, -(-len(data) // _ALIGNMENT) * _ALIGNMENT) for key, data in self._sources.items()
@@ -37,7 +37,7 @@ class Sets:
         self._written = {address(t) for name, t in trial.arguments.tensors().items() if belongs(name, self._mutates)}
         self._given: dict[str, list[Arguments]] = {}
         self._accepted: Results = {}
-        self.racing = False  # a brief timing beside busy compilers, whose results need not be right
+        self.screening = False  # a brief timing beside busy compilers, whose results need not be right
         for key in self._sources:
             self._fill(key)
 
@@ -75,7 +75,7 @@ class Sets:
         ]
 
     def verifies(self, side: Side) -> bool:
-        return not self.racing and side is self.trial.subject.solution
+        return not self.screening and side is self.trial.task.solution
 
     def verify(self, results: list[Results]) -> None:
         """Raise Wrong unless every timed call gave the right results."""
@@ -86,14 +86,14 @@ class Sets:
             if self._accepted.keys() != set(tensors) or not all(
                 same_bits(first[n], self._accepted[n]) for n in tensors
             ):
-                self.trial.hold(first)
+                self.trial.check(first)
                 self._accepted = {name: first[name].detach().clone() for name in tensors}
             for name in tensors if len(results) > 1 else ():
                 stacked = torch.stack([bits(found[name]) for found in results]).reshape(len(results), -1)
                 if not torch.equal(stacked, stacked[:1].expand_as(stacked)):
                     values = stacked if first[name].is_complex() else stacked.view(first[name].dtype)
                     gaps = (values.float() - values[0].float()).abs().masked_fill_(stacked == stacked[0], 0)
-                    self.trial.hold(results[int(gaps.nan_to_num_(torch.inf).amax(1).argmax())])
+                    self.trial.check(results[int(gaps.nan_to_num_(torch.inf).amax(1).argmax())])
             for key, data in self._sources.items():
                 if key not in self._written and not same_bytes(self._arenas[key][-1, : len(data)], data):
                     raise Wrong("arguments", "it changed an argument that `mutates` does not list")

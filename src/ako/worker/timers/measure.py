@@ -10,13 +10,13 @@ from ako.common import stats
 from ako.common.errors import SetupError
 from ako.common.records.bench import Timing
 from ako.common.records.cases import Case, label
-from ako.common.records.job import TIMED, Probe
+from ako.common.records.job import TIMED, InputSpec
 from ako.worker import faults
-from ako.worker.checks.checker import own_probe
+from ako.worker.checks.checker import case_input
 from ako.worker.checks.trial import Trial
 from ako.worker.devices import cuda
 from ako.worker.faults import Finding, Wrong
-from ako.worker.loaded_task import Subject, parameters
+from ako.worker.loaded_task import LoadedTask, parameters
 from ako.worker.loading.sides import Side
 from ako.worker.timers import eager, sampling
 from ako.worker.timers.graph import GraphTimer, NotCapturable
@@ -27,50 +27,50 @@ BUDGET_SECONDS = {"quick": 1.5, "cases": 6.0, "full": 6.0}
 _EAGER_CALLS = 16
 
 
-def fresh_trial(subject: Subject, case: Case) -> Trial:
+def fresh_trial(task: LoadedTask, case: Case) -> Trial:
     """Values that no check has shown to the solution, unless the baseline fails on them."""
     try:
-        return Trial(subject, Probe(case, subject.job.seed, "generated", TIMED))
+        return Trial(task, InputSpec(case, task.job.seed, "generated", TIMED))
     except Finding:
-        return Trial(subject, own_probe(case))
+        return Trial(task, case_input(case))
 
 
 @contextmanager
-def blamed(trial: Trial) -> Iterator[None]:
+def blaming_timed_calls(trial: Trial) -> Iterator[None]:
     """A failure within the block is one of the timed calls."""
     try:
         yield
     except Wrong as wrong:
-        wrong.failure = replace(wrong.failure, probe=replace(trial.probe, twist=TIMED))
+        wrong.failure = replace(wrong.failure, probe=replace(trial.spec, twist=TIMED))
         raise
 
 
 def timer_for(trial: Trial, sides: list[Side]) -> Timer:
-    if not trial.subject.on_gpu or trial.subject.job.wall_clock:
+    if not trial.task.on_gpu or trial.task.job.wall_clock:
         return eager.WallTimer(trial, sides)
     try:
         return GraphTimer(trial, sides)
     except NotCapturable as reason:
-        trial.subject.channel.note(f"Both sides are timed by CUPTI's kernel records, because {reason}.")
+        trial.task.channel.note(f"Both sides are timed by CUPTI's kernel records, because {reason}.")
         return eager.CuptiTimer(trial, sides)
 
 
-def block(timer: Timer, side: Side) -> float:
-    trial = timer.sets.trial
-    trial.subject.channel.doing(side.name, f"timing {label(trial.probe.case)}", trial.probe)
-    return timer.block(side)
+def sample(timer: Timer, side: Side) -> float:
+    trial = timer.copies.trial
+    trial.task.channel.doing(side.name, f"timing {label(trial.spec.case)}", trial.spec)
+    return timer.sample(side)
 
 
 def _launch_costs(timer: Timer, times: dict[str, float]) -> dict[str, float]:
     """The CPU's time for an uncaptured call, which a graph hides."""
-    trial = timer.sets.trial
-    sides = trial.subject.baseline, trial.subject.solution
-    pairs = [[eager.wall_us(timer.sets, side, _EAGER_CALLS)[:2] for side in sides] for _ in range(6)][1:]
+    trial = timer.copies.trial
+    sides = trial.task.baseline, trial.task.solution
+    pairs = [[eager.wall_us(timer.copies, side, _EAGER_CALLS)[:2] for side in sides] for _ in range(6)][1:]
     before, after = ([pair[index][1] for pair in pairs] for index in (0, 1))
     slower_kernels = max(times["solution"] - times["baseline"], 0.0)  # that much is not the wrapper's doing
     if stats.paired(before, after).high < 0.9 and median(after) - median(before) > 2 + 1.1 * slower_kernels:
-        trial.subject.channel.warn(
-            f"Outside a CUDA graph, {label(trial.probe.case)} got slower: {median(before):.1f} to "
+        trial.task.channel.warn(
+            f"Outside a CUDA graph, {label(trial.spec.case)} got slower: {median(before):.1f} to "
             f"{median(after):.1f} µs a call. If the host does not capture it, cut the wrapper's Python and launches."
         )
     return {side.name: median(pair[index][0] for pair in pairs) for index, side in enumerate(sides)}
@@ -78,11 +78,11 @@ def _launch_costs(timer: Timer, times: dict[str, float]) -> dict[str, float]:
 
 def _warn_of_overlap(timer: GraphTimer, times: dict[str, float]) -> None:
     """The solution is held against itself: the gap between plain launches can differ from one kernel to another."""
-    subject, gain = timer.sets.trial.subject, times["baseline"] - times["solution"]
-    worth = median(timer.block(subject.solution, separated=True) for _ in range(3)) - times["solution"]
+    task, gain = timer.copies.trial.task, times["baseline"] - times["solution"]
+    worth = median(timer.sample(task.solution, separated=True) for _ in range(3)) - times["solution"]
     if worth > gain / 3:
-        subject.channel.warn(
-            f"Of the {gain:.2f} µs gained on {label(timer.sets.trial.probe.case)}, {min(worth, gain):.2f} come from "
+        task.channel.warn(
+            f"Of the {gain:.2f} µs gained on {label(timer.copies.trial.spec.case)}, {min(worth, gain):.2f} come from "
             "launches overlapping each other (PDL). Confirm it in the model, where other kernels come before and after."
         )
 
@@ -97,33 +97,33 @@ def _require_possible(trial: Trial, times: dict[str, float], copy_gbps: float) -
         )
 
 
-def _flops(subject: Subject, case: Case) -> float | None:
+def _flops(task: LoadedTask, case: Case) -> float | None:
     try:
-        return float(subject.flops(**parameters(case))) if subject.flops else None
+        return float(task.flops(**parameters(case))) if task.flops else None
     except Exception as error:
         hint = "It takes a case's parameters and returns a number."
-        raise SetupError(f"{subject.kernel.flops} raised {faults.summary(error)}", hint) from error
+        raise SetupError(f"{task.kernel.flops} raised {faults.summary(error)}", hint) from error
 
 
-def measure(subject: Subject, case: Case, cases: int) -> Timing:
-    trial, job = fresh_trial(subject, case), subject.job
-    with blamed(trial), sampling.undisturbed():
-        timer, copy_gbps, launch_us = timer_for(trial, list(subject.sides.values())), None, {}
-        if subject.on_gpu:
+def measure(task: LoadedTask, case: Case, cases: int) -> Timing:
+    trial, job = fresh_trial(task, case), task.job
+    with blaming_timed_calls(trial), sampling.gc_disabled():
+        timer, copy_gbps, launch_us = timer_for(trial, list(task.sides.values())), None, {}
+        if task.on_gpu:
             cuda.warm_up()
-        contenders = {name: functools.partial(block, timer, side) for name, side in subject.sides.items()}
-        blocks, estimates = sampling.paired(
+        contenders = {name: functools.partial(sample, timer, side) for name, side in task.sides.items()}
+        samples, estimates = sampling.paired(
             contenders, "solution", timer.method, job.seed, cases, BUDGET_SECONDS[job.depth]
         )
-        times = {name: median(readings) for name, readings in blocks.items()}
-        if subject.on_gpu:
+        times = {name: median(readings) for name, readings in samples.items()}
+        if task.on_gpu:
             copy_gbps, launch_us = cuda.copy_gbps(), _launch_costs(timer, times)
             _require_possible(trial, times, copy_gbps)
         if isinstance(timer, GraphTimer) and timer.overlapping and stats.classify(estimates["baseline"]) == "faster":
             _warn_of_overlap(timer, times)
-    index = subject.kernel.cases.index(case) if case in subject.kernel.cases else -1
-    moved, flops = sum(traffic(trial)), _flops(subject, case)
+    index = task.kernel.cases.index(case) if case in task.kernel.cases else -1
+    moved, flops = sum(traffic(trial)), _flops(task, case)
     largest = max(trial.arguments.tensors().values(), key=lambda tensor: tensor.numel(), default=None)
-    roofed = flops and subject.on_gpu and job.depth != "quick"  # for the report, which is not made in a hurry
+    roofed = flops and task.on_gpu and job.depth != "quick"  # for the report, which is not made in a hurry
     peak = cuda.matmul_tflops(largest.dtype) if roofed and largest is not None else None
-    return Timing(index, timer.method, blocks, estimates, moved, flops, copy_gbps, launch_us, timer.kernels, peak)
+    return Timing(index, timer.method, samples, estimates, moved, flops, copy_gbps, launch_us, timer.kernels, peak)

@@ -8,14 +8,14 @@ from contextlib import contextmanager
 
 from ako.common import stats
 
-Blocks = dict[str, list[float]]
+Samples = dict[str, list[float]]
 LOOKS = (6, 12, 24, 48)
 # The relative error that all blocks of a run share, by method: where the code lies in memory, for one.
 _RESOLUTION = {"graph": 0.002, "cupti": 0.005, "wall": 0.02}
 
 
 @contextmanager
-def undisturbed() -> Iterator[None]:
+def gc_disabled() -> Iterator[None]:
     """A collection in the middle of a capture or a block would spoil it."""
     gc.disable()
     try:
@@ -26,27 +26,27 @@ def undisturbed() -> Iterator[None]:
 
 def paired(
     contenders: Mapping[str, Callable[[], float]],
-    subject: str,
+    tested: str,
     method: str,
     seed: int,
     cases: int,
     seconds: float,
     looks: Sequence[int] = LOOKS,
-) -> tuple[Blocks, dict[str, stats.Estimate]]:
+) -> tuple[Samples, dict[str, stats.Estimate]]:
     """Each contender's blocks, and the speedup of the one called `subject` over each other."""
-    blocks: Blocks = {name: [] for name in contenders}
+    samples: Samples = {name: [] for name in contenders}
     shuffler, alpha, started = random.Random(seed), stats.corrected_alpha(len(looks), cases), time.perf_counter()
     for look in looks:
-        while len(blocks[subject]) < look:
+        while len(samples[tested]) < look:
             order = shuffler.sample(list(contenders), len(contenders))
             for name in [*order, *reversed(order)]:  # so that going first favours none
-                blocks[name].append(contenders[name]())
+                samples[name].append(contenders[name]())
         estimates = {
-            name: stats.paired(times, blocks[subject], alpha, _RESOLUTION[method])
-            for name, times in blocks.items()
-            if name != subject
+            name: stats.paired(times, samples[tested], alpha, _RESOLUTION[method])
+            for name, times in samples.items()
+            if name != tested
         }
         decided = all(stats.classify(estimate) != "unclear" for estimate in estimates.values())
         if decided or 2 * (time.perf_counter() - started) > seconds:
             break
-    return blocks, estimates
+    return samples, estimates

@@ -9,120 +9,126 @@ from statistics import median
 
 from ako.common import stats
 from ako.common.records.cases import label
-from ako.common.records.job import Probe
+from ako.common.records.job import InputSpec
 from ako.common.records.tuning import Choice, Config
 from ako.worker.checks import mutations, plan
-from ako.worker.checks.checker import Judge, own_probe
+from ako.worker.checks.checker import Checker, case_input
 from ako.worker.devices import cuda
 from ako.worker.faults import Finding, Uncheckable, Wrong
 from ako.worker.languages.triton.compile_pool import Pool, Work
 from ako.worker.timers import measure, sampling
 from ako.worker.tuning.journal import Journal, Result, identity
-from ako.worker.tuning.screening import Race
-from ako.worker.tuning.tunable import Rig
+from ako.worker.tuning.screening import Screening
+from ako.worker.tuning.tunable import Tunable
 
 _FINALISTS = 6
 _WITHIN = 1.15
 
 
-class _Out(Exception):
+class _Rejected(Exception):
     """A configuration went wrong while it was timed."""
 
 
 class Final:
-    def __init__(self, rig: Rig, race: Race, journal: Journal) -> None:
-        self._rig, self._subject, self._race, self._group, self._journal = rig, rig.subject, race, race.group, journal
-        self._own = [own_probe(case) for case in self._group.cases]
+    def __init__(self, tunable: Tunable, screen: Screening, journal: Journal) -> None:
+        self._tunable, self._task, self._screen, self._group, self._journal = (
+            tunable,
+            tunable.task,
+            screen,
+            screen.group,
+            journal,
+        )
+        self._own = [case_input(case) for case in self._group.cases]
         self._timers: list[measure.Timer] = []
-        self._sound: set[str] = set()
+        self._verified: set[str] = set()
 
     def standing(self) -> list[Result]:
         """Those that are still in, fastest first."""
-        unique = {identity("", result.config): result for result in self._race.results().values()}
+        unique = {identity("", result.config): result for result in self._screen.results().values()}
         return sorted((result for result in unique.values() if result.us), key=lambda result: result.us or 0)
 
     def _reject(self, config: Config | None, wrong: Wrong) -> None:
-        self._subject.require_context(wrong)
-        probe, config = wrong.failure.probe, config or self._group.present
-        reason = wrong.failure.message + (f", on {probe.name}" if probe else "")
+        self._task.require_context(wrong)
+        spec, config = wrong.failure.probe, config or self._group.present
+        reason = wrong.failure.message + (f", on {spec.name}" if spec else "")
         self._journal.add(self._group.name, config, Result(config, None, "wrong", reason))
 
-    def _passes(self, config: Config | None, probes: list[Probe]) -> bool:
-        judge, known = Judge(self._subject), self._journal.get(self._group.name, config or self._group.present)
+    def _passes(self, config: Config | None, specs: list[InputSpec]) -> bool:
+        checker, known = Checker(self._task), self._journal.get(self._group.name, config or self._group.present)
         if known and known.kind:
             return False
-        with self._rig.using(self._group, config):
+        with self._tunable.using(self._group, config):
             try:
-                for probe in probes:
-                    if (outcome := judge.put(probe)) and outcome.status != "passed" and probe.origin == "case":
-                        raise Uncheckable(f"{probe.name} cannot be checked: {outcome.reason}")
+                for spec in specs:
+                    if (outcome := checker.put(spec)) and outcome.status != "passed" and spec.origin == "case":
+                        raise Uncheckable(f"{spec.name} cannot be checked: {outcome.reason}")
             except Wrong as wrong:
                 self._reject(config, wrong)
                 return False
         return True
 
-    def _hard_probes(self, config: Config, work: Work) -> Iterator[Probe]:
+    def _hard_inputs(self, config: Config, work: Work) -> Iterator[InputSpec]:
         """Those that `config` would serve."""
-        subject, planned = self._subject, plan.Plan(self._subject, [])
+        task, planned = self._task, plan.Plan(self._task, [])
         for case in self._group.cases:
-            for probe in planned.at_true_size(case):
-                if probe.case == case and probe.twist not in mutations.VIEWS:
-                    yield probe
+            for spec in planned.at_true_size(case):
+                if spec.case == case and spec.twist not in mutations.VIEWS:
+                    yield spec
                     continue
                 with suppress(Finding, Uncheckable):
-                    arguments = mutations.apply(subject.inputs(probe), probe, subject.kernel.fixed)
-                    with self._rig.using(self._group, config):
-                        reads, error = self._rig.rehearse(arguments, needs := Work())
+                    arguments = mutations.apply(task.inputs(spec), spec, task.kernel.fixed)
+                    with self._tunable.using(self._group, config):
+                        reads, error = self._tunable.dry_run(arguments, needs := Work())
                     if reads.keys() & self._group.keys or error:
-                        self._rig.rehearse(arguments, needs, subject.baseline)
+                        self._tunable.dry_run(arguments, needs, task.baseline)
                         work |= needs
-                        yield probe
+                        yield spec
 
-    def is_sound(self, config: Config) -> bool:
-        subject, work = self._subject, Work()
-        if identity("", config) in self._sound:
+    def passes_hard_inputs(self, config: Config) -> bool:
+        task, work = self._task, Work()
+        if identity("", config) in self._verified:
             return True
-        with subject.turn(alone=False):
-            probes = list(self._hard_probes(config, work))
-        assert subject.job.search
-        compiled = [p for p in probes if p.case in self._group.cases and p.twist not in mutations.VIEWS]
-        with closing(Pool(work, subject.channel, subject.job.search.timeout)) as pool:
+        with task.turn(alone=False):
+            specs = list(self._hard_inputs(config, work))
+        assert task.job.search
+        compiled = [p for p in specs if p.case in self._group.cases and p.twist not in mutations.VIEWS]
+        with closing(Pool(work, task.channel, task.job.search.timeout)) as pool:
             if not self._passes(config, [*self._own, *compiled]):
                 return False
             list(pool.results())
-        if passed := self._passes(config, [probe for probe in probes if probe not in compiled]):
-            self._sound.add(identity("", config))
+        if passed := self._passes(config, [spec for spec in specs if spec not in compiled]):
+            self._verified.add(identity("", config))
         return passed
 
-    def _block(self, config: Config | None) -> float:
-        subject = self._subject
-        with self._rig.using(self._group, config):
+    def _sample(self, config: Config | None) -> float:
+        task = self._task
+        with self._tunable.using(self._group, config):
             try:
                 if not self._timers:
-                    trials = [measure.fresh_trial(subject, case) for case in self._group.cases]
-                    self._timers = [measure.timer_for(trial, [subject.solution]) for trial in trials]
-                return stats.geometric_mean(measure.block(timer, subject.solution) for timer in self._timers)
+                    trials = [measure.fresh_trial(task, case) for case in self._group.cases]
+                    self._timers = [measure.timer_for(trial, [task.solution]) for trial in trials]
+                return stats.geometric_mean(measure.sample(timer, task.solution) for timer in self._timers)
             except Wrong as wrong:
                 self._timers = []  # it may have spoilt the inputs
                 self._reject(config, wrong)
-                raise _Out from wrong
+                raise _Rejected from wrong
 
     def _paired(
         self, configs: list[Config | None], looks: tuple[int, ...]
     ) -> tuple[list[float], stats.Estimate | None]:
         """Each one's time, and the speedup of the first over the last."""
-        subject = self._subject
-        contenders = {str(index): functools.partial(self._block, config) for index, config in enumerate(configs)}
-        with subject.turn(alone=True), sampling.undisturbed():
-            if subject.on_gpu:
+        task = self._task
+        contenders = {str(index): functools.partial(self._sample, config) for index, config in enumerate(configs)}
+        with task.turn(alone=True), sampling.gc_disabled():
+            if task.on_gpu:
                 cuda.warm_up()
             if not self._timers:
-                self._block(configs[0])
+                self._sample(configs[0])
             seconds = measure.BUDGET_SECONDS["quick"]
-            blocks, estimates = sampling.paired(
-                contenders, "0", self._timers[0].method, subject.job.seed, 1, seconds, looks
+            samples, estimates = sampling.paired(
+                contenders, "0", self._timers[0].method, task.job.seed, 1, seconds, looks
             )
-        return [median(times) for times in blocks.values()], estimates.get(str(len(configs) - 1))
+        return [median(times) for times in samples.values()], estimates.get(str(len(configs) - 1))
 
     def _finalists(self) -> list[Config | None]:
         finalists: list[Result] = []
@@ -134,7 +140,7 @@ class Final:
 
     def _attempt(self, choice: Choice, has_present: bool) -> Choice | None:
         """None if the winner turned out to be wrong."""
-        self._subject.channel.send("progress", text=f"{label(self._group.cases[0])}: the finalists")
+        self._task.channel.send("progress", text=f"{label(self._group.cases[0])}: the finalists")
         if not (finalists := self._finalists()):
             return choice
         times = self._paired(finalists, (4,))[0] if len(finalists) > 1 else [0.0]
@@ -152,15 +158,15 @@ class Final:
             choice = replace(choice, before_us=times[1], verdict=stats.classify(estimate), **figures)  # type: ignore[arg-type]
         if choice.verdict == "same" or (estimate and estimate.speedup <= 1):
             return choice
-        return replace(choice, config=winner) if self.is_sound(winner) else None
+        return replace(choice, config=winner) if self.passes_hard_inputs(winner) else None
 
     def run(self, choice: Choice, has_present: bool, deadline: float) -> Choice:
         """`has_present` is false where the settings so far came from @triton.autotune."""
         attempts, found = 0, None
         while not found and (attempts < _FINALISTS or time.monotonic() < deadline):
             attempts += 1
-            with suppress(_Out):
+            with suppress(_Rejected):
                 found = self._attempt(choice, has_present)
         self._timers = []
-        self._subject.release()
+        self._task.release()
         return found or choice

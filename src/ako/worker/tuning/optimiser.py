@@ -48,7 +48,7 @@ def _covariance(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> n
     return np.asarray((1 + distance) * np.exp(-distance))  # Matérn 3/2: times have cliffs
 
 
-def _misfit(points: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
+def neg_log_likelihood(points: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
     factor = np.linalg.cholesky(_covariance(points, points, weights) + _NOISE * np.eye(len(points)))
     spread = float((np.linalg.solve(factor, scores) ** 2).mean())
     return len(points) / 2 * math.log(spread + 1e-12) + float(np.log(factor.diagonal()).sum())
@@ -63,7 +63,9 @@ class Optimiser:
         """How much each parameter matters, one at a time, by the likelihood."""
         for axis in range(len(self._weights)):
             trials = [np.where(np.arange(len(self._weights)) == axis, width, self._weights) for width in _WIDTHS]
-            self._weights = min(trials, key=lambda w: _misfit(points, scores, w) + (np.log(w) ** 2).sum() / 4)
+            self._weights = min(
+                trials, key=lambda w: neg_log_likelihood(points, scores, w) + (np.log(w) ** 2).sum() / 4
+            )
 
     def _scores(self, times: dict[int, float | None]) -> tuple[list[int], np.ndarray]:
         """Failures count as slow, and the slow ones as alike: only the fast end needs to be told apart."""
@@ -92,9 +94,9 @@ class Optimiser:
         mean, variance = basis.T @ np.linalg.solve(factor, scores), 1 - (basis**2).sum(0)
         chosen: list[int] = []
         for _ in range(min(count, len(left))):
-            hope = mean - np.sqrt(np.maximum(variance, 0))
-            hope[chosen] = math.inf
-            chosen.append(pick := int(hope.argmin()))
+            lcb = mean - np.sqrt(np.maximum(variance, 0))
+            lcb[chosen] = math.inf
+            chosen.append(pick := int(lcb.argmin()))
             # Trying it will tell about its neighbours too, so the rest of the batch looks elsewhere.
             told = _covariance(options[[pick]], options, self._weights)[0] - basis[:, pick] @ basis
             told /= math.sqrt(max(variance[pick], 0) + _NOISE)

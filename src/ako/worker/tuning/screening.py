@@ -12,7 +12,7 @@ from ako.common import stats
 from ako.common.records.cases import is_size, label
 from ako.common.records.tuning import Config
 from ako.worker.arguments import Arguments
-from ako.worker.checks.checker import own_probe
+from ako.worker.checks.checker import case_input
 from ako.worker.checks.trial import Trial
 from ako.worker.devices import cuda
 from ako.worker.faults import Wrong
@@ -22,15 +22,15 @@ from ako.worker.timers import measure, sampling
 from ako.worker.timers.graph import GraphTimer, NotCapturable
 from ako.worker.tuning.journal import Journal, Result, identity
 from ako.worker.tuning.optimiser import Optimiser
-from ako.worker.tuning.tunable import Group, Rig
+from ako.worker.tuning.tunable import Group, Tunable
 
 _SM90_SHARED = 232_448
 _MOST_THREADS = 1024
 _LARGEST_BATCH = 512
-_HOPELESS = 3  # times the best so far, and 10 µs for the events round a short graph
+_EARLY_EXIT_FACTOR = 3  # times the best so far, and 10 µs for the events round a short graph
 
 
-def _heaviest_ahead(batch: list[Config], count: int) -> list[Config]:
+def _slowest_compiles_first(batch: list[Config], count: int) -> list[Config]:
     """Much work for each warp takes long to compile. If those came last, most cores would wait for them."""
 
     def work(config: Config) -> float:
@@ -41,9 +41,9 @@ def _heaviest_ahead(batch: list[Config], count: int) -> list[Config]:
     return ahead + [config for config in batch if config not in ahead]
 
 
-class Race:
-    def __init__(self, rig: Rig, group: Group, candidates: list[Config], journal: Journal, timed: bool) -> None:
-        self._rig, self._subject, self._journal, self._timed = rig, rig.subject, journal, timed
+class Screening:
+    def __init__(self, tunable: Tunable, group: Group, candidates: list[Config], journal: Journal, timed: bool) -> None:
+        self._tunable, self._task, self._journal, self._timed = tunable, tunable.task, journal, timed
         self.group, self.candidates = group, candidates
         self._built: dict[str, Built] = {}
         self._trials: list[Trial] = []
@@ -60,43 +60,43 @@ class Race:
 
     def run(self, deadline: float) -> None:
         """All that are left at once if there is time for that, and otherwise the most promising first."""
-        optimiser, cores = Optimiser(self.candidates, self._subject.job.seed), compile_pool.cores()
+        optimiser, cores = Optimiser(self.candidates, self._task.job.seed), compile_pool.cores()
         each = 1.0 / cores
         while (left := len(self.candidates) - len(results := self.results())) and time.monotonic() < deadline:
             started, times = time.monotonic(), {index: result.us for index, result in results.items()}
             sweeps = left <= _LARGEST_BATCH and left * each < deadline - started
             batch = optimiser.propose(times, left if sweeps else max(8, 2 * cores))
-            self._batch(_heaviest_ahead([self.candidates[index] for index in batch], cores), deadline)
+            self._batch(_slowest_compiles_first([self.candidates[index] for index in batch], cores), deadline)
             each = (time.monotonic() - started) / len(batch)
         self._trials, self._timers = [], {}
-        self._subject.release()
+        self._task.release()
 
-    def _rehearse(self, candidate: Config, inputs: list[Arguments], work: Work) -> Config:
+    def _dry_run(self, candidate: Config, inputs: list[Arguments], work: Work) -> Config:
         """The part of a candidate that the code reads."""
         read = set[str]()
-        with self._rig.using(self.group, candidate):
+        with self._tunable.using(self.group, candidate):
             for arguments in inputs:
-                reads, error = self._rig.rehearse(arguments, work)
+                reads, error = self._tunable.dry_run(arguments, work)
                 read |= set(candidate) if error else {n for key in self.group.keys for n in reads.get(key, {})}
                 if error and not self._timed:  # otherwise the real call tells: this one lacks its kernels' results
                     self._journal.add(self.group.name, candidate, Result(candidate, None, "no compile", error))
         return {name: value for name, value in candidate.items() if name in read}
 
     def _batch(self, batch: list[Config], deadline: float) -> None:
-        subject, work = self._subject, Work()
+        task, work = self._task, Work()
         waiting: dict[str, tuple[Config, set[str], list[Config]]] = {}
-        with subject.turn(alone=False):
-            inputs = [subject.inputs(own_probe(case)) for case in self.group.cases]
+        with task.turn(alone=False):
+            inputs = [task.inputs(case_input(case)) for case in self.group.cases]
             for arguments in inputs if self._timed and not self._trials else ():
-                self._rig.rehearse(arguments, work, subject.baseline)
+                self._tunable.dry_run(arguments, work, task.baseline)
             first = set(work)
             for candidate in (candidate for candidate in batch if time.monotonic() < deadline):
-                config = self._rehearse(candidate, inputs, needs := Work())
+                config = self._dry_run(candidate, inputs, needs := Work())
                 waiting.setdefault(identity("", config), (config, set(needs), []))[2].append(candidate)
                 work |= needs
-        assert subject.job.search
+        assert task.job.search
         work = {key: job for key, job in work.items() if key not in self._built}
-        with closing(Pool(work, subject.channel, subject.job.search.timeout)) as pool:
+        with closing(Pool(work, task.channel, task.job.search.timeout)) as pool:
             arrivals = pool.results(deadline)
             while waiting and time.monotonic() < deadline:
                 ready = [name for name, (_, needs, _) in waiting.items() if needs | first <= self._built.keys()]
@@ -116,12 +116,12 @@ class Race:
         for candidate in candidates:
             self._journal.add(self.group.name, candidate, result)
         self._done += len(candidates)
-        self._subject.channel.send(
+        self._task.channel.send(
             "progress", text=f"{label(self.group.cases[0])}: {self._done} of {len(self.candidates)}"
         )
 
     def _refusal(self, config: Config, built: list[Built]) -> Result | None:
-        room = max_shared_mem(torch.cuda.current_device()) if self._subject.on_gpu else _SM90_SHARED
+        room = max_shared_mem(torch.cuda.current_device()) if self._task.on_gpu else _SM90_SHARED
         for kernel in built:
             if kernel.error:
                 return Result(config, None, "no compile", kernel.error)
@@ -136,15 +136,15 @@ class Race:
         return None
 
     def _time(self, result: Result) -> Result:
-        subject = self._subject
+        task = self._task
         if not self._trials:
-            with subject.turn(alone=False):
-                self._trials = [measure.fresh_trial(subject, case) for case in self.group.cases]
-        with self._rig.using(self.group, result.config), subject.turn(alone=True), sampling.undisturbed():
+            with task.turn(alone=False):
+                self._trials = [measure.fresh_trial(task, case) for case in self.group.cases]
+        with self._tunable.using(self.group, result.config), task.turn(alone=True), sampling.gc_disabled():
             try:
-                us = stats.geometric_mean(map(self._briefly, range(len(self._trials))))
+                us = stats.geometric_mean(map(self._time_once, range(len(self._trials))))
             except Wrong as wrong:
-                subject.require_context(wrong)
+                task.require_context(wrong)
                 kind = "too big" if "OutOfResources" in wrong.failure.message else "wrong"
                 return replace(result, kind=kind, reason=wrong.failure.message)
             except NotCapturable as reason:
@@ -152,21 +152,21 @@ class Race:
         self._best = min(self._best, us)
         return replace(result, us=us)
 
-    def _briefly(self, index: int) -> float:
-        subject, side = self._subject, self._subject.solution
-        subject.channel.doing(side.name, f"timing {label(self.group.cases[index])}")
+    def _time_once(self, index: int) -> float:
+        task, side = self._task, self._task.solution
+        task.channel.doing(side.name, f"timing {label(self.group.cases[index])}")
         if index not in self._timers:
             self._timers[index] = measure.timer_for(self._trials[index], [side])
-            self._timers[index].sets.racing = True
-            if subject.on_gpu:
+            self._timers[index].copies.screening = True
+            if task.on_gpu:
                 cuda.warm_up()
         timer = self._timers[index]
         if isinstance(timer, GraphTimer) and len(self._trials) == 1:
-            timer.sets.restore()
+            timer.copies.restore()
             # A graph of two calls tells a hopeless one soon. Noise only adds time, so it gets three chances.
             pilots: list[float] = []
-            while len(pilots) < 3 and min(pilots, default=math.inf) > _HOPELESS * self._best + 10:
+            while len(pilots) < 3 and min(pilots, default=math.inf) > _EARLY_EXIT_FACTOR * self._best + 10:
                 pilots.append(timer.pilot(side))
-            if pilots and min(pilots) > _HOPELESS * self._best + 10:
+            if pilots and min(pilots) > _EARLY_EXIT_FACTOR * self._best + 10:
                 return min(pilots)
-        return timer.block(side)
+        return timer.sample(side)

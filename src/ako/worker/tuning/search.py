@@ -14,28 +14,28 @@ import triton
 
 from ako.common.errors import SetupError
 from ako.common.records.cases import describe
-from ako.common.records.tuning import Choice, Config, Dropped, Raced, Search, Tuning, constraint, holds
-from ako.worker.checks.checker import Judge, own_probe
-from ako.worker.loaded_task import Subject
+from ako.common.records.tuning import Choice, Config, Dropped, Ranked, Search, Tuning, constraint, holds
+from ako.worker.checks.checker import Checker, case_input
+from ako.worker.loaded_task import LoadedTask
 from ako.worker.tuning import optimiser, rewrite, survey, table
 from ako.worker.tuning.final import Final
 from ako.worker.tuning.journal import Journal, identity
-from ako.worker.tuning.screening import Race
-from ako.worker.tuning.tunable import Group, Rig
+from ako.worker.tuning.screening import Screening
+from ako.worker.tuning.tunable import Group, Tunable
 
 Tree = dict[str, bytes]
-_SMALLEST_SHARED = 101_376  # of any card since Ampere
+_SMALLEST_SHARED = 101_376  # of any GPU since Ampere
 _FINAL_SECONDS = 1.5
 _RANKED = 20
 
 
-def _adopt(subject: Subject, tree: Tree) -> None:
-    folder = Path(subject.job.cache, hashlib.sha256(repr(tree).encode()).hexdigest()[:16])
+def _adopt(task: LoadedTask, tree: Tree) -> None:
+    folder = Path(task.job.cache, hashlib.sha256(repr(tree).encode()).hexdigest()[:16])
     for name, data in tree.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (draft := folder / f"{name}.{os.getpid()}").write_bytes(data)
         draft.replace(folder / name)
-    subject.adopt(str(folder))
+    task.adopt(str(folder))
 
 
 def _axes(search: Search, autotuned: list[list[Config]]) -> list[list[Config]]:
@@ -55,7 +55,7 @@ def _candidates(search: Search, axes: list[list[Config]], group: Group) -> list[
             except Exception as error:
                 unknown = sorted(constraint(text)[1].difference(case | config))
                 cause = f"there is no `{unknown[0]}`" if unknown else str(error)
-                raise SetupError(f"The constraint `{text}` fails on {describe(case)}: {cause}.", "Mend it.") from error
+                raise SetupError(f"The constraint `{text}` fails on {describe(case)}: {cause}.", "Fix it.") from error
         return True
 
     if not (found := optimiser.candidates(axes, allowed)):
@@ -65,17 +65,17 @@ def _candidates(search: Search, axes: list[list[Config]], group: Group) -> list[
     return found
 
 
-def _journal(subject: Subject, search: Search, prepared: Tree, rig: Rig, names: set[str]) -> Journal:
+def _journal(task: LoadedTask, search: Search, prepared: Tree, tunable: Tunable, names: set[str]) -> Journal:
     """Times hold for the same code, whatever its table and its defaults say of the parameters that are searched."""
     others = [
         (file, shape, name, value)
-        for file, found in rig.tables().items()
-        for shape, config in found.get(_card(subject), {}).items()
+        for file, found in tunable.tables().items()
+        for shape, config in found.get(_table_key(task), {}).items()
         for name, value in config.items()
         if name not in names
     ]
-    side = subject.solution
-    code = {file: table.written(data, {}) if file in rig.tables() else data for file, data in prepared.items()}
+    side = task.solution
+    code = {file: table.written(data, {}) if file in tunable.tables() else data for file, data in prepared.items()}
     defaults = re.compile(rf'({table.LOCAL}\.get\("(?:{"|".join(map(re.escape, names))})", )[^()]*\)'.encode())
     code = {file: defaults.sub(rb"\1)", data) for file, data in code.items()}
     imported = sorted(digest for path, digest in side.overlay.digests.items() if not side.file(path))
@@ -83,19 +83,19 @@ def _journal(subject: Subject, search: Search, prepared: Tree, rig: Rig, names: 
     return Journal(f"{search.journal}-{digest}.jsonl", search.crashed)
 
 
-def _card(subject: Subject) -> tuple[int, int] | str:
-    return torch.cuda.get_device_capability() if subject.on_gpu else "cpu"
+def _table_key(task: LoadedTask) -> tuple[int, int] | str:
+    return torch.cuda.get_device_capability() if task.on_gpu else "cpu"
 
 
-def _tally(race: Race, final: Final, choice: Choice) -> Choice:
-    results = race.results()
+def _with_results(screen: Screening, final: Final, choice: Choice) -> Choice:
+    results = screen.results()
     out = {}
     for index, result in ((index, result) for index, result in results.items() if result.kind):
-        config = {name: result.config[name] for name in race.candidates[index] if name in result.config}
+        config = {name: result.config[name] for name in screen.candidates[index] if name in result.config}
         out[identity("", config)] = Dropped(config, result.kind, result.reason)
-    whole = not race.left()
-    choice = replace(choice, ranking=[Raced(result.config, result.us or 0) for result in final.standing()[:_RANKED]])
-    return replace(choice, tried=len(results), resumed=race.resumed, complete=whole, dropped=list(out.values()))
+    whole = not screen.left()
+    choice = replace(choice, ranking=[Ranked(result.config, result.us or 0) for result in final.standing()[:_RANKED]])
+    return replace(choice, tried=len(results), resumed=screen.resumed, complete=whole, dropped=list(out.values()))
 
 
 def _default(finals: list[Final], choices: list[Choice]) -> Config | None:
@@ -110,33 +110,33 @@ def _default(finals: list[Final], choices: list[Choice]) -> Config | None:
 
     results = {name: result for found in times for name, result in found.items()}
     for name in sorted(results, key=rank)[:12]:
-        if all(final.is_sound(results[name].config) for final in finals):
+        if all(final.passes_hard_inputs(results[name].config) for final in finals):
             return results[name].config
     return None
 
 
-def _written(rig: Rig, prepared: Tree, groups: list[Group], choices: list[Choice]) -> Tree:
-    tables, card = rig.tables(), _card(rig.subject)
+def _written(tunable: Tunable, prepared: Tree, groups: list[Group], choices: list[Choice]) -> Tree:
+    tables, gpu = tunable.tables(), _table_key(tunable.task)
     for group, config in ((group, c.config) for group, c in zip(groups, choices, strict=True) if c.config):
-        with rig.using(group, config):
-            reads = {key: read for case in group.cases for key, read in rig.reads(case, True).items()}
+        with tunable.using(group, config):
+            reads = {key: read for case in group.cases for key, read in tunable.reads(case, True).items()}
         for file, shape in sorted(reads.keys() & group.keys, key=repr):
-            entries, used = tables[file].setdefault(card, {}), reads[file, shape]
+            entries, used = tables[file].setdefault(gpu, {}), reads[file, shape]
             entries[shape] = {n: value for n, value in (entries.get(shape, {}) | config).items() if n in used}
     return prepared | {file: table.written(prepared[file], found) for file, found in tables.items()}
 
 
-def tune(subject: Subject) -> None:
-    search, started = subject.job.search, time.monotonic()
+def tune(task: LoadedTask) -> None:
+    search, started = task.job.search, time.monotonic()
     assert search
-    folder = Path(subject.solution.folder)
+    folder = Path(task.solution.folder)
     tree = {
         path.relative_to(folder).as_posix(): path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()
     }
     survey.skip_autotuning()
     triton.knobs.compilation.disable_line_info = True  # only a profiler reads it, and it takes time to compile
-    found, launches = survey.survey(subject)
-    timed, decorated = subject.on_gpu or not launches, rewrite.autotuned(found)
+    found, launches = survey.survey(task)
+    timed, decorated = task.on_gpu or not launches, rewrite.autotuned(found)
     autotuned = decorated or [axis for axis in search.autotuned if _still_read(axis, tree)]
     if not (axes := _axes(search, autotuned)):
         raise SetupError(
@@ -145,38 +145,38 @@ def tune(subject: Subject) -> None:
         )
     names = list(dict.fromkeys(name for axis in axes for name in axis[0]))
     if (prepared := rewrite.prepare(tree, found, names, {})) != tree:
-        _adopt(subject, prepared)
-    rig = Rig(subject)
-    if not (groups := rig.groups(set(names), timed)):
+        _adopt(task, prepared)
+    tunable = Tunable(task)
+    if not (groups := tunable.groups(set(names), timed)):
         raise SetupError("No case reads any of the parameters.", "Add a case that reaches the code that uses them.")
-    journal = _journal(subject, search, prepared, rig, set(names))
-    races = [Race(rig, group, _candidates(search, axes, group), journal, timed) for group in groups]
+    journal = _journal(task, search, prepared, tunable, set(names))
+    screens = [Screening(tunable, group, _candidates(search, axes, group), journal, timed) for group in groups]
     end = time.monotonic() + search.seconds
     deadline = end - min(search.seconds / 3, _FINAL_SECONDS * len(groups)) * timed
-    while time.monotonic() < deadline and (open_races := sorted(filter(Race.left, races), key=Race.left)):
-        for index, race in enumerate(open_races):  # each gets its share, and then what the others did not use
-            race.run(time.monotonic() + (deadline - time.monotonic()) / (len(open_races) - index))
+    while time.monotonic() < deadline and (unfinished := sorted(filter(Screening.left, screens), key=Screening.left)):
+        for index, screen in enumerate(unfinished):  # each gets its share, and then what the others did not use
+            screen.run(time.monotonic() + (deadline - time.monotonic()) / (len(unfinished) - index))
     searched = time.monotonic() - started
-    finals, default, result = [Final(rig, race, journal) for race in races], None, tree
-    choices = [Choice(race.group.cases, len(race.candidates), 0) for race in races]
+    finals, default, result = [Final(tunable, screen, journal) for screen in screens], None, tree
+    choices = [Choice(screen.group.cases, len(screen.candidates), 0) for screen in screens]
     if timed:
         choices = [final.run(choice, not decorated, end) for final, choice in zip(finals, choices, strict=True)]
         default = _default(finals, choices) if decorated else None
     if any(choice.config for choice in choices) and (default or not decorated):
-        result = _written(rig, rewrite.prepare(tree, found, names, default or {}), groups, choices)
-        _adopt(subject, result)  # what is written must itself be right
-        for case in subject.kernel.cases:
-            Judge(subject).put(own_probe(case))
-    card = _card(subject) if timed else (9, 0)
+        result = _written(tunable, rewrite.prepare(tree, found, names, default or {}), groups, choices)
+        _adopt(task, result)  # what is written must itself be right
+        for case in task.kernel.cases:
+            Checker(task).put(case_input(case))
+    gpu = _table_key(task) if timed else (9, 0)
     tuning = Tuning(
-        list(map(_tally, races, finals, choices)),
-        card if isinstance(card, str) else f"sm_{card[0]}{card[1]}",
+        list(map(_with_results, screens, finals, choices)),
+        gpu if isinstance(gpu, str) else f"sm_{gpu[0]}{gpu[1]}",
         autotuned,
         default,
         round(searched, 3),
     )
     changed = {name: base64.b64encode(data).decode() for name, data in result.items() if data != tree[name]}
-    subject.channel.send("tuned", tuning=tuning, files=changed, timed=timed)
+    task.channel.send("tuned", tuning=tuning, files=changed, timed=timed)
 
 
 def _still_read(axis: list[Config], tree: Tree) -> bool:

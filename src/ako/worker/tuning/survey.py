@@ -14,11 +14,11 @@ from triton.runtime.errors import OutOfResources, PTXASError
 from triton.runtime.jit import JITFunction
 
 from ako.common.records.cases import is_size
-from ako.common.records.job import Probe
-from ako.worker.checks.checker import own_probe
+from ako.common.records.job import InputSpec
+from ako.worker.checks.checker import case_input
 from ako.worker.faults import Finding, Uncheckable, Wrong
 from ako.worker.languages.triton import launches
-from ako.worker.loaded_task import Subject
+from ako.worker.loaded_task import LoadedTask
 from ako.worker.loading.sides import Side
 from ako.worker.tuning.findings import Findings, Kernel, Tensor
 
@@ -98,12 +98,12 @@ class _Watch:
             finally:
                 sys.settrace(None)
 
-    def call(self, subject: Subject, probe: Probe, run: tuple[int, str]) -> None:
-        arguments = subject.inputs(probe)
-        subject.channel.doing(self.side.name, f"looking at {probe.name}", probe)
-        for launching in (False, True)[: 1 + subject.on_gpu]:  # a wrapper may need its kernels' results
+    def call(self, task: LoadedTask, spec: InputSpec, run: tuple[int, str]) -> None:
+        arguments = task.inputs(spec)
+        task.channel.doing(self.side.name, f"looking at {spec.name}", spec)
+        for launching in (False, True)[: 1 + task.on_gpu]:  # a wrapper may need its kernels' results
             try:
-                with subject.running(self.side), self.watching(run, launching):
+                with task.running(self.side), self.watching(run, launching):
                     arguments.map(lambda _, leaf: leaf, self.side).give(self.side.entry)
                 return
             except Wrong:
@@ -111,18 +111,18 @@ class _Watch:
                     raise
 
 
-def survey(subject: Subject) -> tuple[Findings, bool]:
+def survey(task: LoadedTask) -> tuple[Findings, bool]:
     """The findings, and whether either side launches a Triton kernel."""
-    watch, other = _Watch(subject.solution), _Watch(subject.baseline)
-    with subject.turn(alone=False):
-        for index, case in enumerate(subject.kernel.cases):
-            watch.call(subject, own_probe(case), (index, ""))
-        first = own_probe(min(subject.kernel.cases, key=lambda case: sum(filter(is_size, case.values()))))
-        for key in (key for key in subject.kernel.vary if is_size(first.case.get(key))):
+    watch, other = _Watch(task.solution), _Watch(task.baseline)
+    with task.turn(alone=False):
+        for index, case in enumerate(task.kernel.cases):
+            watch.call(task, case_input(case), (index, ""))
+        first = case_input(min(task.kernel.cases, key=lambda case: sum(filter(is_size, case.values()))))
+        for key in (key for key in task.kernel.vary if is_size(first.case.get(key))):
             with suppress(Finding, Uncheckable, Wrong):
                 doubled = replace(first, case=first.case | {key: 2 * first.case[key]}, origin="generated")
-                watch.call(subject, doubled, (subject.kernel.cases.index(first.case), key))
-        if not subject.on_gpu:
+                watch.call(task, doubled, (task.kernel.cases.index(first.case), key))
+        if not task.on_gpu:
             with suppress(Wrong):
-                other.call(subject, first, (0, ""))
+                other.call(task, first, (0, ""))
     return watch.found, watch.launched or other.launched

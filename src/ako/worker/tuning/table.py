@@ -15,9 +15,9 @@ _BLOCK = f'''# Written by `ako tune`: the fastest settings, by compute capabilit
 
 @functools.cache
 def {LOOKUP}(device, *shape):
-    """Any other card or shape gets no settings, and so keeps the defaults."""
-    card = torch.cuda.get_device_capability(device) if device.type == "cuda" and torch.version.cuda else device.type
-    return {TABLE}.get(card, {{}}).get(shape, {{}})'''
+    """Any other GPU or shape gets no settings, and so keeps the defaults."""
+    gpu = torch.cuda.get_device_capability(device) if device.type == "cuda" and torch.version.cuda else device.type
+    return {TABLE}.get(gpu, {{}}).get(shape, {{}})'''
 
 
 def literal(value: Any) -> str:
@@ -66,9 +66,9 @@ def _entry(shape: tuple[Any, ...], config: Config) -> list[str]:
 def written(data: bytes, table: Table) -> bytes:
     """A file with its table replaced."""
     source, lines = Source(data), []
-    for card, entries in table.items():
+    for gpu, entries in table.items():
         rows = [line for shape, config in entries.items() for line in _entry(shape, config)]
-        lines += [f"    {literal(card)}: {{", *rows, "    },"] if rows else []
+        lines += [f"    {literal(gpu)}: {{", *rows, "    },"] if rows else []
     if value := _value(source):
         source.replace(value, "\n".join(["{", *lines, "}"]) if lines else "{}")
     return source.edited()

@@ -9,10 +9,10 @@ from typing import Any
 from ako.common.records.cases import Case, describe
 from ako.common.records.tuning import Config
 from ako.worker.arguments import Arguments
-from ako.worker.checks.checker import own_probe
+from ako.worker.checks.checker import case_input
 from ako.worker.faults import Wrong
 from ako.worker.languages.triton import compile_pool
-from ako.worker.loaded_task import Subject
+from ako.worker.loaded_task import LoadedTask
 from ako.worker.loading.sides import Side
 from ako.worker.tuning import journal
 from ako.worker.tuning.table import LOOKUP, TABLE, Table
@@ -44,15 +44,15 @@ class _Entry:
         return self.read[name]
 
 
-class Rig:
-    def __init__(self, subject: Subject) -> None:
-        self.subject = subject
+class Tunable:
+    def __init__(self, task: LoadedTask) -> None:
+        self.task = task
         self._forced: Reads = {}
         self._reads: Reads = {}
         self._modules: dict[str, ModuleType] = {}
 
     def _attach(self) -> None:
-        side = self.subject.solution
+        side = self.task.solution
         for module in side.modules():
             lookup = vars(module).get(LOOKUP)
             code = getattr(getattr(lookup, "__wrapped__", lookup), "__code__", None)
@@ -69,7 +69,7 @@ class Rig:
 
     def tables(self) -> dict[str, Table]:
         return {
-            file: {card: dict(entries) for card, entries in vars(module)[TABLE].items()}
+            file: {gpu: dict(entries) for gpu, entries in vars(module)[TABLE].items()}
             for file, module in self._modules.items()
         }
 
@@ -77,41 +77,41 @@ class Rig:
     def using(self, group: Group, config: Config | None) -> Iterator[None]:
         """Run as if the table gave the group `config`. Until the block ends, a crash is blamed on that."""
         self._forced = dict.fromkeys(group.keys, config or {})
-        self.subject.channel.send("trying", name=journal.identity(group.name, config or group.present))
+        self.task.channel.send("trying", name=journal.identity(group.name, config or group.present))
         try:
             yield
         finally:
             self._forced = {}
-        self.subject.channel.send("trying", name="")
+        self.task.channel.send("trying", name="")
 
-    def rehearse(self, arguments: Arguments, work: compile_pool.Work, side: Side | None = None) -> tuple[Reads, str]:
+    def dry_run(self, arguments: Arguments, work: compile_pool.Work, side: Side | None = None) -> tuple[Reads, str]:
         """A call that launches nothing: the settings that it read, and what it raised."""
-        side, self._reads = side or self.subject.solution, {}
-        self.subject.channel.doing(side.name, "collecting what to compile")
+        side, self._reads = side or self.task.solution, {}
+        self.task.channel.doing(side.name, "collecting what to compile")
         try:
-            with self.subject.running(side), compile_pool.collecting(work):
+            with self.task.running(side), compile_pool.collecting(work):
                 arguments.map(lambda _, leaf: leaf, side).give(side.entry)
         except Wrong as wrong:
             return self._reads, wrong.failure.message
         return self._reads, ""
 
     def reads(self, case: Case, launching: bool) -> Reads:
-        subject = self.subject
-        with subject.turn(alone=False):
-            arguments = subject.inputs(own_probe(case))
+        task = self.task
+        with task.turn(alone=False):
+            arguments = task.inputs(case_input(case))
             self._attach()
-            known, error = len(self._modules), self.rehearse(arguments, {})[1]
+            known, error = len(self._modules), self.dry_run(arguments, {})[1]
             self._attach()  # the call may have imported more
             if error and launching:
-                with suppress(Wrong), subject.running(subject.solution):
-                    subject.inputs(own_probe(case)).cloned(subject.solution).give(subject.solution.entry)
+                with suppress(Wrong), task.running(task.solution):
+                    task.inputs(case_input(case)).cloned(task.solution).give(task.solution.entry)
             elif len(self._modules) > known:
-                self.rehearse(arguments, {})
+                self.dry_run(arguments, {})
         return {key: dict(read) for key, read in self._reads.items()}
 
     def groups(self, names: set[str], launching: bool) -> list[Group]:
         groups: list[Group] = []
-        for case in self.subject.kernel.cases:
+        for case in self.task.kernel.cases:
             if reads := {key: read for key, read in self.reads(case, launching).items() if read.keys() & names}:
                 sharing = [group for group in groups if group.keys & reads.keys()]
                 cases, keys = [c for group in sharing for c in group.cases], [k for g in sharing for k in g.keys]

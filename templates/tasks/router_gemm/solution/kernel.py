@@ -86,6 +86,6 @@ _TUNED = {
 
 @functools.cache
 def _tuned(device, *shape):
-    """Any other card or shape gets no settings, and so keeps the defaults."""
-    card = torch.cuda.get_device_capability(device) if device.type == "cuda" and torch.version.cuda else device.type
-    return _TUNED.get(card, {}).get(shape, {})
+    """Any other GPU or shape gets no settings, and so keeps the defaults."""
+    gpu = torch.cuda.get_device_capability(device) if device.type == "cuda" and torch.version.cuda else device.type
+    return _TUNED.get(gpu, {}).get(shape, {})

@@ -18,7 +18,7 @@ def _scale_shift(
     x_ptr, scale_ptr, shift_ptr, out_ptr, tokens, hidden: tl.constexpr, PER_TOKEN: tl.constexpr,
     ROWS: tl.constexpr, BLOCK: tl.constexpr, PDL: tl.constexpr, PREFETCH: tl.constexpr,
 ):  # fmt: skip
-    """Neighbouring programs take neighbouring columns, so that the card sweeps through memory in order."""
+    """Neighbouring programs take neighbouring columns, so that the GPU sweeps through memory in order."""
     across: tl.constexpr = (hidden - 1) // BLOCK + 1
     batch, first = tl.program_id(1).to(tl.int64), tl.program_id(0) % across * BLOCK
     token = tl.program_id(0) // across * ROWS + tl.arange(0, ROWS)[:, None]
@@ -70,6 +70,6 @@ _TUNED = {
 
 @functools.cache
 def _tuned(device, *shape):
-    """Any other card or shape gets no settings, and so keeps the defaults."""
-    card = torch.cuda.get_device_capability(device) if device.type == "cuda" and torch.version.cuda else device.type
-    return _TUNED.get(card, {}).get(shape, {})
+    """Any other GPU or shape gets no settings, and so keeps the defaults."""
+    gpu = torch.cuda.get_device_capability(device) if device.type == "cuda" and torch.version.cuda else device.type
+    return _TUNED.get(gpu, {}).get(shape, {})

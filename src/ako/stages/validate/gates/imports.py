@@ -9,9 +9,9 @@ from ako.task import Task
 
 def check(task: Task, ported: files.Tree, progress: Progress, timeout: float) -> Gate:
     job = jobs.job(task, "imports", {"baseline": task.baseline(), "solution": ported})
-    answer = jobs.run(task, job, progress, timeout)
-    if answer.failure:
-        return Gate("imports", "failed", answer.failure.message, answer.failure.detail)
-    if answer.unchecked:
-        return Gate("imports", "skipped", answer.unchecked)
+    result = jobs.run(task, job, progress, timeout)
+    if result.failure:
+        return Gate("imports", "failed", result.failure.message, result.failure.detail)
+    if result.unchecked:
+        return Gate("imports", "skipped", result.unchecked)
     return Gate("imports", "passed", ", ".join(name for name in ported if name.endswith(".py")) or "the entry")

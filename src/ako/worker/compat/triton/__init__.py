@@ -1,1 +1,1 @@
-"""Triton without a GPU: the interpreter, and compiling for a card that is not there."""
+"""Triton without a GPU: the interpreter, and compiling for a GPU that is not there."""

@@ -17,7 +17,7 @@ from triton.runtime import autotuner, interpreter
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
 from ako.worker.compat.triton import low_precision, type_cache
-from ako.worker.faults import TooCostly
+from ako.worker.faults import TooLarge
 
 _ELEMENTS_PER_ACCESS = 8192
 _SAME_IN_TORCH = (
@@ -95,15 +95,15 @@ def _watch_accesses() -> None:
         elif sum(index) == 1 and not any(self.grid_idx):  # the first program is over, and tells what all will cost
             expected = _meter.at_launch + max(_meter.cost - _meter.at_launch, 1) * math.prod(self.grid_dim)
             if expected > _meter.limit:
-                raise TooCostly(expected / _meter.limit)
-        # A card starts programs with the first axis moving fastest, and a kernel may wait for earlier ones.
+                raise TooLarge(expected / _meter.limit)
+        # A GPU starts programs with the first axis moving fastest, and a kernel may wait for earlier ones.
         step(self, *map(int, np.unravel_index(np.ravel_multi_index(index, self.grid_dim), self.grid_dim, order="F")))
 
     builder.create_masked_load, builder.create_masked_store = create_masked_load, create_masked_store
     builder.set_grid_idx = set_grid_idx
 
 
-def _mend_launches() -> None:
+def _patch_launches() -> None:
     patch_lang, convert, launch = interpreter._patch_lang, interpreter._implicit_cvt, interpreter.GridExecutor.__call__
     patched: dict[int, Any] = {}
 
@@ -146,13 +146,13 @@ def without_autotuning() -> None:
 
 
 @functools.cache
-def mend() -> None:
+def patch() -> None:
     type_cache.install()
-    low_precision.mend()
+    low_precision.patch()
     builder = interpreter.interpreter_builder
     builder.options = replace(builder.options, sanitize_overflow=False)  # as in a compiled kernel, and much faster
     _watch_accesses()
-    _mend_launches()
+    _patch_launches()
     without_autotuning()
     for module in (libdevice, cuda.libdevice):
         for name, value in list(vars(module).items()):

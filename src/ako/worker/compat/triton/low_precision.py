@@ -83,7 +83,7 @@ def _reducing(original: Callable[..., Any]) -> Callable[..., Any]:
     return apply
 
 
-def mend() -> None:
+def patch() -> None:
     builder = InterpreterBuilder
     for name in ("binary_op", "ternary_op", "unary_op", "create_fma"):
         setattr(builder, name, _in_float32(getattr(builder, name)))
@@ -116,7 +116,7 @@ def _sample(x_ptr, y_ptr, out_ptr, product_ptr):  # type: ignore[no-untyped-def]
 
 @functools.cache
 def works(dtype: torch.dtype) -> bool:
-    """Whether this version of the interpreter, as mended, agrees with torch on `dtype`."""
+    """Whether this version of the interpreter, as patched, agrees with torch on `dtype`."""
     x, y = (torch.randn(2, 32, 32, generator=torch.Generator().manual_seed(0)) * 40).bfloat16()
     out, product = torch.zeros(32, 32, dtype=dtype), torch.zeros(32, 32)
     try:

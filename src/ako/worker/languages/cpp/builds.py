@@ -34,7 +34,7 @@ _OWN_NAME = "TORCH_EXTENSION_NAME"
 class Builds:
     """The builds of one side."""
 
-    homes: Sequence[str]
+    source_dirs: Sequence[str]
     replaced: Mapping[str, str]
     loaded: Callable[[str, str, bytes], None]  # told of each file that was compiled: its place, source and content
     namespaces: dict[str, str] | None = None  # beside other sides: an operator namespace -> this side's name for it
@@ -47,7 +47,7 @@ class Builds:
         units, texts, flags = (
             [item for key in keys for item in lists.get(key, [])] for keys in (_UNITS, _TEXTS, _FLAGS)
         )
-        sources = Sources(self.homes, self.replaced)
+        sources = Sources(self.source_dirs, self.replaced)
         sources.gather(units, texts, lists.get(_FOLDERS, []), flags)
         read = {caller, *map(sources.source, sources.found)}
         own = any(map(sources.name, read)) if self.namespaces is not None else read & set(self.replaced.values())
@@ -121,8 +121,8 @@ def _moved(given: dict[str, Any], sources: Sources, copy: str, rename: Callable[
 
 def _key(builder: Callable[..., Any], settings: dict[str, Any], sources: Sources, cuda: bool, renames: bool) -> str:
     library, torch = sys.modules[builder.__module__.partition(".")[0]], sys.modules.get("torch")
-    card = torch.cuda.get_device_capability() if cuda and torch and torch.cuda.is_available() else None
-    tools = [sys.version, library.__file__, library.__version__, card, [os.environ.get(name) for name in _SETTINGS]]
+    gpu = torch.cuda.get_device_capability() if cuda and torch and torch.cuda.is_available() else None
+    tools = [sys.version, library.__file__, library.__version__, gpu, [os.environ.get(name) for name in _SETTINGS]]
     files = [(sources.name(place), hashlib.sha256(data).digest()) for place, data in sources.found.items()]
     return hashlib.sha256(
         repr([builder.__name__, sorted(settings.items()), files, tools, renames]).encode()

@@ -17,8 +17,8 @@ _INCLUDE_FLAG = re.compile(r"((?:^|\s)(?:-I|-isystem|-include|--pre-include)[ =]
 class Sources:
     """`homes` are the folders whose files are copied, and `replaced` maps a file to the one that stands in for it."""
 
-    def __init__(self, homes: Sequence[str], replaced: Mapping[str, str]) -> None:
-        self._homes, self._replaced = [os.path.realpath(home) for home in homes], replaced
+    def __init__(self, source_dirs: Sequence[str], replaced: Mapping[str, str]) -> None:
+        self._source_dirs, self._replaced = [os.path.realpath(folder) for folder in source_dirs], replaced
         self.found: dict[str, bytes] = {}  # by place, in the order of inclusion
 
     def source(self, place: str) -> str:
@@ -27,9 +27,9 @@ class Sources:
     def name(self, path: str) -> str | None:
         """Where a file or folder lies in the copy, if it is in a home. That does not depend on where the home is."""
         for form in (os.path.abspath(path), os.path.realpath(path)):
-            for index, home in enumerate(self._homes):
-                if Path(form).is_relative_to(home) and "site-packages" not in Path(form).relative_to(home).parts:
-                    return os.path.normpath(os.path.join(str(index), os.path.relpath(form, home)))
+            for index, folder in enumerate(self._source_dirs):
+                if Path(form).is_relative_to(folder) and "site-packages" not in Path(form).relative_to(folder).parts:
+                    return os.path.normpath(os.path.join(str(index), os.path.relpath(form, folder)))
         return None
 
     def gather(self, units: Iterable[str], texts: Iterable[str], folders: Iterable[str], flags: Sequence[str]) -> None:

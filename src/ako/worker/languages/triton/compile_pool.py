@@ -24,7 +24,7 @@ from ako.worker.channel import Channel
 from ako.worker.languages.triton import compiler, launches
 
 Work = dict[str, Callable[[], Any]]  # Triton's key for a kernel -> what compiles it
-_PATIENCE = 20  # times the usual, and at least as many seconds
+_TIMEOUT_FACTOR = 20  # times the usual, and at least as many seconds
 _INDEX = struct.Struct("H")
 
 
@@ -130,7 +130,7 @@ class Pool:
         self._children[ours] = _Child(pid)
 
     def _limit(self) -> float:
-        return min(self._timeout, _PATIENCE * max(1.0, median(self._seconds))) if self._seconds else self._timeout
+        return min(self._timeout, _TIMEOUT_FACTOR * max(1.0, median(self._seconds))) if self._seconds else self._timeout
 
     def _lose(self, line: connection.Connection, complaint: str) -> Iterator[tuple[str, Built]]:
         child = self._children.pop(line)

@@ -19,10 +19,10 @@ import triton
 from torch.overrides import TorchFunctionMode
 from triton.runtime.cache import get_cache_manager
 
-from ako.common.records.job import Probe
+from ako.common.records.job import InputSpec
 from ako.worker.checks import mutations
 from ako.worker.languages.triton import compiler, launches
-from ako.worker.loaded_task import Subject
+from ako.worker.loaded_task import LoadedTask
 
 _FEWEST_CORES = 4
 
@@ -46,11 +46,11 @@ class _AsIfOnGpu(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def _leave_the_gpu(subject: Subject, target: Any, properties: Any) -> None:
+def _leave_the_gpu(task: LoadedTask, target: Any, properties: Any) -> None:
     """A forked process cannot use CUDA, so what wrappers ask of it is answered from memory."""
     compiler.pretend(target)
     torch.set_num_threads(1)
-    subject.channel.mute()
+    task.channel.mute()
     answers = {"get_device_properties": properties, "current_device": 0, "is_available": True, "device": nullcontext()}
     for name, answer in (answers | {"manual_seed": None, "_lazy_init": None}).items():
         setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
@@ -84,26 +84,26 @@ class _Forking(triton.AsyncCompileMode):  # type: ignore[misc]
             self._running -= 1
 
 
-def _compile(subject: Subject, probes: Iterable[Probe], launcher: Any) -> None:
+def _compile(task: LoadedTask, specs: Iterable[InputSpec], launcher: Any) -> None:
     seen = set()
     with _Forking(launcher) as mode, launches.intercepted(lambda _, launch: launch(warmup=True)):
-        for probe in probes:
-            if (key := probe.name if probe.twist in mutations.VIEWS else repr(probe.case)) in seen:
+        for spec in specs:
+            if (key := spec.name if spec.twist in mutations.VIEWS else repr(spec.case)) in seen:
                 continue
             seen.add(key)
             with suppress(Exception):
-                arguments = subject.inputs(probe)
-                arguments = mutations.apply(arguments, probe, []) if probe.twist in mutations.VIEWS else arguments
-                for side in (subject.solution, subject.baseline):
+                arguments = task.inputs(spec)
+                arguments = mutations.apply(arguments, spec, []) if spec.twist in mutations.VIEWS else arguments
+                for side in (task.solution, task.baseline):
                     with side.active():
                         arguments.map(lambda _, leaf: leaf, side).give(side.entry)
         mode.wait()
 
 
-class Scout:
-    def __init__(self, subject: Subject, probes: Callable[[], Iterable[Probe]]) -> None:
+class Precompiler:
+    def __init__(self, task: LoadedTask, specs: Callable[[], Iterable[InputSpec]]) -> None:
         self._pid = 0
-        if not subject.on_gpu or not subject.uses_triton or len(os.sched_getaffinity(0)) < _FEWEST_CORES:
+        if not task.on_gpu or not task.uses_triton or len(os.sched_getaffinity(0)) < _FEWEST_CORES:
             return
         driver = triton.runtime.driver.active
         target, launcher = driver.get_current_target(), driver.launcher_cls
@@ -113,8 +113,8 @@ class Scout:
             self._pid = os.fork()
             if not self._pid:
                 try:
-                    _leave_the_gpu(subject, target, properties)
-                    _compile(subject, probes(), launcher)
+                    _leave_the_gpu(task, target, properties)
+                    _compile(task, specs(), launcher)
                 finally:
                     os._exit(0)
 

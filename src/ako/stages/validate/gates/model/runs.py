@@ -28,7 +28,7 @@ class Broken(Exception):
 
 @dataclass(frozen=True)
 class Run:
-    ran: host_command.Ran
+    ran: host_command.CommandResult
     times: PerfDump
     outputs: Path
 
