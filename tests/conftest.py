@@ -4,8 +4,9 @@ import signal
 import tempfile
 
 import pytest
-from world import ROOT, Host, ako
+from world import ROOT, Host
 
+from ako.runner import fork_server
 from ako.system import machine
 
 HAS_GPU = machine.gpu() is not None
@@ -27,6 +28,7 @@ def _session():
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(_OUTSIDE)]:
             patch.delenv(name)
+        patch.setenv("PYTHONPATH", str(ROOT / "tests/clock"), prepend=os.pathsep)
         patch.setenv("PYTHONPATH", str(ROOT / "src"), prepend=os.pathsep)
         patch.setenv("AKO_RUNTIME_DIR", runtime)
         patch.setenv("AKO_BUILD_DIR", f"{runtime}/builds")
@@ -36,7 +38,7 @@ def _session():
         patch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
         patch.setenv("GIT_CONFIG_NOSYSTEM", "1")
         yield
-        ako("server", "--stop")
+        fork_server.stop()
     shutil.rmtree(runtime)
 
 

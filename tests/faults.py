@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from world import FAST, SLOW, Host, ako, clone, configure, doubling, git, repository, write
+from world import FAST, SLOW, Host, ako, clone, configure, doubling, git, init_filled_in, repository, write
 
 from ako.common import files
 from ako.task import history
@@ -32,7 +32,7 @@ def prepare(command):
         words = ["init", "AKO4ALL/task", "--from", f"{host.kernel}:double", "--upstream", "canonical"]
         if command == "init":
             return words
-        ako(*words)
+        init_filled_in(*words[1:])
         configure("AKO4ALL/task", cases=[{"rows": 2, "hidden": 8, "dtype": "float32"}], vary=None)
         write("AKO4ALL/task", {"solution/kernel.py": FAST})
         return ["bench", "AKO4ALL/task", "-m", "one round"]

@@ -30,6 +30,17 @@ class Result:
         return json.loads(self.out)
 
     @property
+    def check(self):
+        """The id of the check that failed."""
+        return self.json["failure"]["check"]
+
+    @property
+    def missing(self):
+        """Why the verdict is `unchecked`: the id of each reason, and who caused it."""
+        assert self.json["verdict"] == "unchecked"
+        return {(remark["id"], remark["cause"]) for remark in self.json["missing"]}
+
+    @property
     def gates(self):
         return {gate["name"]: gate["status"] for gate in self.json["gates"]}
 
@@ -140,3 +151,10 @@ class Host:
     def state(self):
         commands = ("status", "--porcelain"), ("for-each-ref", "refs/heads"), ("symbolic-ref", "HEAD")
         return [git(self.path, *words) for words in commands], self.kernel.read_bytes()
+
+
+def init_filled_in(folder, *words):
+    """Make a task from a host, and accept its skeleton's guesses."""
+    result = ako("init", folder, *words, "--json")
+    edit(Path(folder, "harness.py"), "# FILL IN", "#")
+    return result

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ako.common.errors import AkoError, Refusal, SetupError
     from ako.common.records.codec import to_data
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AkoError", "Refusal", "SetupError", "add", "bench", "init", "log", "loop", "port", "preflight", "profile",
     "report", "restore", "run", "scan", "to_data", "tune", "validate",

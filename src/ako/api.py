@@ -16,7 +16,7 @@ from ako.common.errors import explained
 from ako.common.records.bench import Bench
 from ako.common.records.codec import to_data as to_data
 from ako.common.records.common import Progress
-from ako.common.records.job import TIMEOUT
+from ako.common.records.kernel import TIMEOUT
 from ako.common.records.loop import AGENT_TIMEOUT, ITERATIONS, Limits, Loop
 from ako.common.records.profile import Profile
 from ako.common.records.scan import Scan

@@ -4,7 +4,7 @@ import typing
 
 import pytest
 import world
-from world import FAST, WRONG, configure, doubling, git, write
+from world import FAST, WRONG, configure, doubling, edit, git, write
 
 import ako
 
@@ -12,6 +12,7 @@ import ako
 def test_every_stage_returns_what_json_prints(host, capfd, caplog):
     caplog.set_level("INFO", "ako")
     task = ako.init("t", source=f"{host.kernel}:double").task
+    edit(f"{task}/harness.py", "# FILL IN", "#")
     configure(task, vary=None, tune={"ROUNDS": [1, 50]}, cases=[{"rows": 2, "hidden": 8, "dtype": "float32"}])
     assert ako.preflight(task, check=True).repositories[0].branch == "main"
     assert ako.add("README", task).host_path == "README"

@@ -21,8 +21,9 @@ def test_a_child_that_prints_much_is_read_to_its_end_and_one_without_end_is_stop
 
 def test_a_case_too_big_for_the_device_is_named_and_the_others_run(device="CPU"):
     task = plain_task("t", SLOW, FAST, HARNESS, cases=[{"rows": 1 << 50}, {"rows": 4}])
-    result = ako("bench", task)
-    assert f"{1 << 50}: its inputs do not fit the {device}'s memory" in result.out and "Verdict: faster" in result.out
+    result = ako("bench", task, "--json", status=1)
+    big, small = result.json["cases"]
+    assert result.missing == {("out_of_memory", "harness")} and device in big["skipped"] and small["speedup"] > 1
 
 
 def test_a_long_log_shows_its_end_and_its_best():

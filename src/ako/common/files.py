@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 Tree = dict[str, bytes]
+_MAX_HASHED_BYTES = 64 << 20
 
 
 def digest(data: bytes) -> str:
@@ -29,7 +30,15 @@ def digest_of(data: bytes | None) -> str:
 
 
 def file_digest(path: Path) -> str:
-    return digest_of(read(path))
+    """Hash a file's content, or a folder's listing. A large file, such as weights, goes by its size and time."""
+    try:
+        if path.is_dir():
+            return digest(repr(sorted(set(os.listdir(path)) - {"__pycache__"})).encode())
+        if path.is_file() and (found := path.stat()).st_size > _MAX_HASHED_BYTES:
+            return f"{found.st_size}@{found.st_mtime_ns}"
+        return digest_of(read(path))
+    except OSError:
+        return "unreadable"
 
 
 def tree_digest(tree: Tree) -> str:

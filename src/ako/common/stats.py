@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from statistics import fmean, stdev
 
 BAND = 0.01
 ALPHA = 0.05
+MAX_OPEN_SLOWDOWN = 0.03  # `faster` must rule out a larger one in every case
 
 
 @dataclass(frozen=True)
@@ -69,14 +70,18 @@ def classify(estimate: Estimate) -> str:
     return "unclear"
 
 
-def combine(verdicts: Iterable[str]) -> str:
-    """One verdict for several cases: a single slower case outweighs every gain."""
-    found = set(verdicts)
-    if not found:
-        return "untimed"
+def mean(estimates: Sequence[Estimate], weights: Sequence[float] | None = None) -> Estimate:
+    """Return the geometric mean. The intervals hold together, so the mean of their ends bounds it."""
+    return Estimate(*(geometric_mean(column, weights) for column in zip(*map(astuple, estimates), strict=True)))
+
+
+def combine(estimates: Sequence[Estimate], weights: Sequence[float] | None = None) -> str:
+    """Return one verdict for several cases. A single slower case outweighs every gain."""
+    found = set(map(classify, estimates))
     if "slower" in found:
         return "slower"
-    if "faster" in found:
+    safe = all(rules_out_regression(estimate, MAX_OPEN_SLOWDOWN) for estimate in estimates)
+    if "faster" in found and safe and mean(estimates, weights).low > 1:
         return "faster"
     return "same" if found == {"same"} else "unclear"
 

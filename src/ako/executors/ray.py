@@ -19,6 +19,7 @@ from urllib.parse import urlsplit
 from ako import __version__
 from ako.common import files
 from ako.common.errors import SetupError
+from ako.common.records.codec import map_text
 from ako.common.records.common import Progress
 from ako.executors import child_process, transfer
 from ako.executors.base import Executor, T
@@ -48,7 +49,7 @@ def _on_node(
         transfer.unpack(root, host | own)
         transfer.under(root, cwd).mkdir(parents=True, exist_ok=True)  # so that relative paths in messages hold
         done = child_process.run(work, transfer.moved(task, root), transfer.under(root, cwd), env)
-        return transfer.with_local_paths(done, root), transfer.changed_files(task, root, own)
+        return map_text(done, lambda text: text.replace(f"{root}/", "/")), transfer.changed_files(task, root, own)
 
 
 class RayExecutor(Executor):

@@ -1,15 +1,13 @@
 """A task and its host for a machine that shares no disk. There, each file lies at its own path under a new root."""
 
-import copy
 import dataclasses
 import os
 import stat
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from ako.common import files
-from ako.common.errors import AkoError, SetupError
+from ako.common.errors import SetupError
 from ako.git.repo import Repo
 from ako.task import Task
 
@@ -95,17 +93,3 @@ def changed_files(task: Task, root: Path, sent: FileBundle) -> files.Tree:
     home = under(root, task.path)
     found = {os.path.relpath(path, home): item for path, item in _stored(home, _RETURNED).items()}
     return {n: item[0] for n, item in found.items() if isinstance(item, tuple) and item != sent.get(task.path / n)}
-
-
-def with_local_paths(value: Any, root: Path) -> Any:
-    """A result with each path in it as it is on the machine that asked."""
-    if isinstance(value, str):
-        return value.replace(f"{root}/", "/")
-    if isinstance(value, dict):
-        return {with_local_paths(key, root): with_local_paths(item, root) for key, item in value.items()}
-    if type(value) in (list, tuple, set):
-        return type(value)(with_local_paths(item, root) for item in value)
-    if dataclasses.is_dataclass(value) or isinstance(value, AkoError):
-        value = copy.copy(value)
-        vars(value).update(with_local_paths(vars(value), root))
-    return value

@@ -259,6 +259,9 @@ class Repo:
     def merge_base(self, first: str, second: str) -> str | None:
         return self._ask("merge-base", first, second)
 
+    def is_ancestor(self, commit: str) -> bool:
+        return self._ask("merge-base", "--is-ancestor", commit, "HEAD") is not None
+
     def ahead_behind(self, ours: str, theirs: str) -> tuple[int, int]:
         ahead, behind = self._do("rev-list", "--left-right", "--count", f"{ours}...{theirs}").split()
         return int(ahead), int(behind)
@@ -271,8 +274,8 @@ class Repo:
         answer = _git(self.root, "cat-file", "--filters", f"{commit}:{os.path.relpath(path.resolve(), self.root)}")
         return None if answer.status else answer.data
 
-    def changed_since(self, commit: str | None) -> list[Path]:
-        listing = self._ask("diff-tree", "-r", "-z", "--name-only", str(commit), "HEAD") or ""
+    def changed_since(self, commit: str | None, until: str = "HEAD") -> list[Path]:
+        listing = self._ask("diff-tree", "-r", "-z", "--name-only", str(commit), until) or ""
         return [self.root / name for name in listing.split("\0") if name]
 
     def files_with(self, pattern: str) -> list[str]:
@@ -326,7 +329,7 @@ class Repo:
 
     def locked(self) -> AbstractContextManager[None]:
         """Several tasks may share a repository."""
-        return locks.holding(self._git_dir)
+        return locks.reentrant(self._git_dir)
 
     def start_branch(self, branch: str) -> None:
         """Move to a new branch at HEAD, marked as ako's."""

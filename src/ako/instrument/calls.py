@@ -15,6 +15,7 @@ from ako.common.patching import after_import
 from ako.common.records.capture import Call
 from ako.common.records.codec import to_data
 from ako.instrument.program import Program
+from ako.worker.compat.torch import PROFILER, write_count
 
 _ALWAYS_SAMPLED = 16  # distinct calls that are looked into at first sight
 _SPACING = 1.2  # after those, the factor between the numbers of the ones that are
@@ -102,7 +103,7 @@ class _Recorder:
         from ako.instrument.profiler import ON_GPU, Profiler
 
         on_gpu = ON_GPU and torch.cuda.is_initialized()
-        if on_gpu and not self._profiler:
+        if on_gpu and not self._profiler and PROFILER.available:
             self._profiler = Profiler(self._program)
             self._profiler.begin()
         arguments, by_name = _arguments(function, args, kwargs)
@@ -122,13 +123,13 @@ class _Recorder:
         if (variety := (sum(held.std > 0 for held in values.values()), packed)) >= seen.variety:
             # The first calls are often a warm-up on dummies, so the most varied stands for all, and of equals the last.
             seen.variety, seen.call = variety, replace(call, values=[values.get(i) for i in range(len(call.leaves))])
-        versions = {index: t._version for index, t in found.tensors.items() if not t.is_inference()}
+        versions = {index: write_count(t) for index, t in found.tensors.items() if not t.is_inference()}
 
         def find_writes() -> None:
             for index, tensor in found.tensors.items():
                 old, new = before[index], describe.fetched(tensor)
                 differs = old is not None and new is not None and not describe.same(old, new)
-                if differs or (index in versions and tensor._version != versions[index]):
+                if differs or (index in versions and write_count(tensor) != versions[index]):
                     seen.written.update(call.holders(index))
 
         return find_writes
@@ -171,7 +172,7 @@ class _Recorder:
             replace(seen.call, count=seen.count, written=sorted(seen.written)) for seen in list(self._seen.values())
         ]
         facts = {"model_us": model_us, "on_gpu": bool(self._profiler), "python": sys.executable}
-        return {"calls": to_data(calls), "problem": self._problem, **facts}
+        return {"calls": to_data(calls, reversible=True), "problem": self._problem, **facts}
 
 
 _recorders: list[_Recorder] = []

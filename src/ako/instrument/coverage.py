@@ -6,8 +6,8 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
-from ako.common.patching import after_import
 from ako.instrument.program import Program
+from ako.worker.compat import torch as compat
 
 _TOOL = 4  # one of the numbers of sys.monitoring that nobody has claimed
 
@@ -36,16 +36,6 @@ def _watch_lines(ran: Callable[[str, int], None], watched: set[str]) -> None:
     sys.settrace(on_call)
 
 
-def _before(owner: Any, name: str, look: Callable[..., None]) -> None:
-    original = getattr(owner, name)
-
-    def method(*args: Any, **kwargs: Any) -> Any:
-        look(*args, **kwargs)
-        return original(*args, **kwargs)
-
-    setattr(owner, name, method)
-
-
 def observe(program: Program) -> None:
     watched = set(program.replaced.values())
 
@@ -66,13 +56,5 @@ def observe(program: Program) -> None:
     _watch_lines(ran, watched)
     program.on_launch(on_launch)
     # What torch.compile traces never runs as Python, and it launches its own copies of the kernels.
-    after_import(
-        "torch._dynamo.symbolic_convert",
-        lambda module: _before(
-            module.InstructionTranslatorBase, "starts_line", lambda self, line: ran(self.f_code.co_filename, line)
-        ),
-    )
-    after_import(
-        "torch._higher_order_ops.triton_kernel_wrap",
-        lambda module: _before(module.KernelSideTable, "add_kernel", lambda _, kernel: launched(kernel)),
-    )
+    program.patch(compat.DYNAMO_LINES.module, lambda: compat.on_traced_line(ran))
+    program.patch(compat.DYNAMO_KERNELS.module, lambda: compat.on_traced_kernel(launched))

@@ -12,6 +12,7 @@ import torch
 
 from ako.common import files
 from ako.common.records.capture import SLOT, Leaf, Values
+from ako.worker.compat.torch import in_backward
 
 _DEEPEST = 8
 _MOST_ITEMS = 512
@@ -121,7 +122,7 @@ class Description:
         if isinstance(value, slice | range):
             parts = (self._code(part, depth + 1) for part in (value.start, value.stop, value.step))
             return f"{type(value).__name__}({', '.join(parts)})"
-        if isinstance(value, torch.autograd.function.FunctionCtx) and torch._C._current_graph_task_id() == -1:
+        if isinstance(value, torch.autograd.function.FunctionCtx) and not in_backward():
             needs = {"needs_input_grad": getattr(value, "needs_input_grad", ())}  # `ctx` in a forward pass
             return f"_object(torch.autograd.function.FunctionCtx, {needs!r})"
         if value is None or value is ... or isinstance(value, bool | str | bytes | torch.dtype | torch.memory_format):

@@ -5,11 +5,12 @@ import os
 import sys
 from collections.abc import Iterable
 from importlib.machinery import ModuleSpec, PathFinder
-from typing import Any
 
-from ako.common.patching import after_import
+from ako.common.patching import before
 from ako.instrument.program import Program
+from ako.worker.compat import triton
 from ako.worker.languages.cpp import builds
+from ako.worker.loading import reads
 from ako.worker.loading.overlay import Overlay
 
 
@@ -53,15 +54,8 @@ def _restart_replaced_script(program: Program, overlay: Overlay) -> None:
 
 
 def _patch_interpreter(program: Program) -> None:
-    importlib.import_module("ako.worker.compat.triton.interpreter").patch()
-    executor = sys.modules["triton.runtime.interpreter"].GridExecutor
-    launch = executor.__call__
-
-    def logged(*args: Any, **kwargs: Any) -> Any:
-        program.log("interpreted")
-        return launch(*args, **kwargs)
-
-    executor.__call__ = logged
+    triton.TYPE_CACHE.probe()
+    before(triton.INTERPRETER.get(), "run", lambda *_, **__: program.log("interpreted"))
 
 
 def install(replaced: dict[str, str], observers: list[str], folder: str, source_dirs: list[str]) -> None:
@@ -72,7 +66,10 @@ def install(replaced: dict[str, str], observers: list[str], folder: str, source_
     if replaced:
         builds.install()
         builds.current = builds.Builds(source_dirs, overlay.replaced, overlay.loaded)
-    if os.environ.get("TRITON_INTERPRET") == "1":
-        after_import("triton", lambda _: _patch_interpreter(program))
+    if (data_files := reads.Reads(overlay)).overlaid:
+        reads.install()
+        reads.current = data_files
+    if triton.interpreting():
+        program.patch("triton", lambda: _patch_interpreter(program))
     for name in observers:
         importlib.import_module(f"{__package__}.{name}").observe(program)

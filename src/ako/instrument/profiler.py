@@ -13,10 +13,11 @@ from typing import Any
 import torch
 from torch.autograd.profiler import profile
 
-from ako.common.patching import after_import
 from ako.instrument.program import Program
+from ako.worker.compat import torch as compat
+from ako.worker.compat.triton import AUTOTUNER, interpreting, wrap_autotune_benchmarks
 
-ON_GPU = os.environ.get("TRITON_INTERPRET") != "1"
+ON_GPU = not interpreting()
 TRITON_MARK = "triton::"  # the start of the name of an interpreted launch
 
 
@@ -37,36 +38,18 @@ class Profiler:
         self._program, self._wanted, self._since = program, False, 0
         self._open: Any = None
         os.register_at_fork(after_in_child=self._forked)
-        self._yield_to_user_profiler()
-        self._exclude_autotuning()
+        compat.before_profiling(self._yield_to)
+        program.patch(AUTOTUNER.module, lambda: wrap_autotune_benchmarks(self.paused))
 
     def _forked(self) -> None:
         self.totals, self._since = {}, time.time_ns()
         if ON_GPU and self._open:  # CUDA cannot be used in such a child
             self._inherited, self._open, self._wanted = self._open, None, False
 
-    def _yield_to_user_profiler(self) -> None:
-        prepare: Any = profile._prepare_trace
-
-        def prepare_trace(theirs: Any) -> None:
-            if theirs is not self._open:
-                self._stop()
-                self.displaced = True
-            prepare(theirs)
-
-        profile._prepare_trace = prepare_trace  # type: ignore[method-assign]
-
-    def _exclude_autotuning(self) -> None:
-        def patch(module: Any) -> None:
-            bench = module.Autotuner._bench
-
-            def unseen(*args: Any, **kwargs: Any) -> Any:
-                with self.paused():
-                    return bench(*args, **kwargs)
-
-            module.Autotuner._bench = unseen
-
-        after_import("triton.runtime.autotuner", patch)
+    def _yield_to(self, starting: Any) -> None:
+        if starting is not self._open:
+            self._stop()
+            self.displaced = True
 
     def _may_switch(self) -> bool:
         """Stopping waits for the GPU, which would spoil a graph's capture."""
@@ -92,7 +75,7 @@ class Profiler:
         if not ended:
             return
         ended.__exit__(None, None, None)
-        events = [event for event in ended.kineto_results.events() if event.start_ns() >= self._since]
+        events = [event for event in compat.raw_events(ended) if event.start_ns() >= self._since]
         kernels = (e for e in events if e.device_type().name == "CUDA" and not e.is_user_annotation())
         for event in kernels if ON_GPU else _outermost(events):
             if not (name := event.name().removeprefix(TRITON_MARK)).startswith(("Memcpy ", "Memset")):

@@ -4,7 +4,6 @@ import atexit
 import json
 import os
 import signal
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,6 +13,9 @@ from typing import Any
 
 from ako.common.mailbox import SIGNAL, Mailbox
 from ako.common.patching import after_import
+from ako.worker.compat import torch as compat
+from ako.worker.compat.triton import intercept_launches
+from ako.worker.faults import Skipped
 
 
 class Program:
@@ -33,19 +35,24 @@ class Program:
             with suppress(OSError), open(self._mailbox.folder / "events", "a", encoding="ascii") as log:
                 log.write(json.dumps([kind, file, what]) + "\n")
 
+    def patch(self, module: str, apply: Callable[[], object]) -> None:
+        """Call `apply` once `module` is imported. If it needs a private API that is gone, the program goes on."""
+
+        def attempt(_: ModuleType) -> None:
+            try:
+                apply()
+            except Skipped as skipped:
+                self.log("unsupported", what=str(skipped))
+
+        after_import(module, attempt)
+
     def on_launch(self, around: Callable[[Any, Callable[..., Any]], Any]) -> None:
         """Have `around` make every launch of a Triton kernel, from now on."""
 
-        def intercept(_: ModuleType) -> None:
-            from ako.worker.languages.triton import launches
+        def launches(kernel: Any, launch: Any) -> Any:
+            return launch() if launch.keywords.get("warmup") else around(kernel, launch)
 
-            self._patches.enter_context(
-                launches.intercepted(
-                    lambda kernel, launch: launch() if launch.keywords.get("warmup") else around(kernel, launch)
-                )
-            )
-
-        after_import("triton", intercept)
+        self.patch("triton", lambda: self._patches.enter_context(intercept_launches(launches)))
 
     def reports(self, observer: str, report: Callable[[], Any]) -> None:
         """Call `report` now and then and at the end, and leave its last result for ako."""
@@ -79,7 +86,7 @@ class Program:
         if self._busy:
             self._waiting |= {number}
             return
-        switch = getattr(sys.modules.get("torch._C._dynamo.eval_frame"), "set_eval_frame", id)
+        switch = compat.frame_hook_setter()
         compiler = switch(None)
         try:
             self.ending |= number == signal.SIGTERM
@@ -129,4 +136,4 @@ class Program:
             signal.signal(signal.SIGTERM, self._on_signal)
         atexit.register(self._end)
         after_import("torch", imported)
-        after_import("torch._dynamo.eval_frame", lambda module: module.skip_code(Program._on_signal.__code__))
+        self.patch(compat.DYNAMO_FRAMES.module, lambda: compat.DYNAMO_FRAMES.get()(Program._on_signal.__code__))

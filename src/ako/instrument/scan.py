@@ -8,8 +8,8 @@ from contextlib import nullcontext
 from types import FrameType
 from typing import Any
 
-from ako.common.patching import after_import
 from ako.instrument.program import Program
+from ako.worker.compat.torch import LAZY_INIT
 
 _AKO = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -27,7 +27,9 @@ def observe(program: Program) -> None:
     sites: collections.Counter[tuple[str, str, str, int]] = collections.Counter()
     started: list[Any] = []
 
-    def start(torch: Any) -> None:
+    def start() -> None:
+        import torch
+
         from ako.instrument.profiler import ON_GPU, TRITON_MARK, Profiler
 
         def on_launch(kernel: Any, launch: Callable[..., Any]) -> Any:
@@ -39,7 +41,10 @@ def observe(program: Program) -> None:
 
         started.append(profiler := Profiler(program))
         program.on_launch(on_launch)
-        torch.cuda._lazy_call(profiler.begin) if ON_GPU else profiler.begin()
+        if ON_GPU:
+            LAZY_INIT.get()(profiler.begin)
+        else:
+            profiler.begin()
 
     def report() -> dict[str, Any] | None:
         for profiler in started:
@@ -49,4 +54,4 @@ def observe(program: Program) -> None:
         return None
 
     program.reports("scan", report)
-    after_import("torch", start)
+    program.patch("torch", start)

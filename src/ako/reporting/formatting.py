@@ -1,6 +1,8 @@
 """Figures and users' text, as they are written in the terminal and in Markdown."""
 
+import os
 import re
+from collections import Counter
 from statistics import median
 
 from ako.common import stats
@@ -10,12 +12,14 @@ from ako.common.records.cases import label
 from ako.common.records.common import Entry
 from ako.common.records.model import Comparison, Gate
 from ako.common.records.profile import Launch
+from ako.common.records.scan import plain_name
 from ako.common.records.stages import Validation
 from ako.common.records.tuning import Tuning
 
 MODEL_HEADER = ("Without", "With", "Speedup", "95% interval", "Runs of each")
 _MARKUP = re.compile(r"([\\`*\[\]|~$]|(?<!\w)_|_(?!\w))")
 _PERCENT = "{:.0f}%"
+_KERNEL_WIDTH = 48
 # A row of a profile: its title, the field of Launch, and the field's format.
 _PROFILE_ROWS = (
     ("duration under ncu", "duration_us", "{:.1f} µs"),
@@ -42,12 +46,36 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def durations(*microseconds: float | None) -> list[str]:
+    """Format the times of one row in one unit, which suits the shortest of them."""
+    least = min((value for value in microseconds if value is not None), default=0.0)
+    scale, unit = (1e6, "s") if least >= 1e7 else (1e3, "ms") if least >= 1e4 else (1, "µs")
+    values = (None if value is None else value / scale for value in microseconds)
+    return ["-" if v is None else f"{v:,.{2 if v < 10 else 1 if v < 1000 else 0}f} {unit}" for v in values]
+
+
 def duration(microseconds: float | None) -> str:
-    if microseconds is None:
-        return "-"
-    scale, unit = (1e6, "s") if microseconds >= 1e7 else (1e3, "ms") if microseconds >= 1e4 else (1, "µs")
-    value = microseconds / scale
-    return f"{value:.{2 if value < 10 else 1 if value < 1000 else 0}f} {unit}"
+    return durations(microseconds)[0]
+
+
+def shortened(titles: dict[str, str], width: int) -> dict[str, str]:
+    """Cut each kernel's title to `width`. Titles that would then be equal show where their full names differ."""
+
+    def cut(text: str, limit: int) -> str:
+        return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+    groups: dict[str, list[str]] = {}
+    for name, title in titles.items():
+        groups.setdefault(cut(title, width), []).append(name)
+    result: dict[str, str] = {}
+    for title, names in groups.items():
+        start = len(re.sub(r"[A-Za-z\d]*$", "", os.path.commonprefix(names)))  # noqa: RUF071
+        head = cut(title, width // 2).removesuffix("…")
+        marked = [cut(f"{head}…{name[start:]}", width) for name in names]
+        if len(set(marked)) < len(names):
+            marked = [f"{cut(title, width - 4)} #{number}" for number in range(1, len(names) + 1)]
+        result |= dict(zip(names, marked if names[1:] else [title], strict=True))
+    return result
 
 
 def ratio(speedup: float | None) -> str:
@@ -67,8 +95,8 @@ def gain(speedup: float, bounds: tuple[float, float] | None) -> str:
 
 
 def change(case: CaseResult) -> str:
-    """`38 x 4096 bf16: 3.10 µs to 2.05 µs, 1.51x (1.50 - 1.53)`"""
-    times = f"{duration(case.baseline_us)} to {duration(case.solution_us)}"
+    """`rows=38 bf16: 3.10 µs to 2.05 µs, 1.51x (1.50 - 1.53)`"""
+    times = " to ".join(durations(case.baseline_us, case.solution_us))
     return f"{label(case.case)}: {times}, {ratio(case.speedup)} ({interval(case.interval)})"
 
 
@@ -77,22 +105,23 @@ def size(bytes_: float) -> str:
 
 
 def mean(bench: Bench) -> str:
-    return ratio(bench.speedup) + ", weighted by calls" * any(case.calls for case in bench.cases)
+    return ratio(bench.speedup) + (", weighted by calls" if any(case.calls for case in bench.cases) else "")
 
 
 def prediction(found: Prediction) -> str:
     """`1.012x (1.011 - 1.013), as its 96 calls take 1200 µs less, of 101 ms in all`"""
     difference = f"{duration(abs(found.saved_us))} {'less' if found.saved_us > 0 else 'more'}"
-    change = f"its {count(found.calls, 'call')} take{'s' * (found.calls == 1)} {difference}"
+    change = f"its {count(found.calls, 'call')} {'takes' if found.calls == 1 else 'take'} {difference}"
     if not found.speedup:
         return f"{change}; its whole time on this device is not known"
     return f"{gain(found.speedup, found.interval)}, as {change}, of {duration(found.model_us)} in all"
 
 
-def kernels(names: list[str]) -> str:
-    return (
-        ", ".join(f"{name} x{n}" if (n := names.count(name)) > 1 else name for name in dict.fromkeys(names)) or "none"
-    )
+def kernels(*sides: list[str]) -> list[str]:
+    """List each side's kernels, with a count for one that is launched several times."""
+    titles = shortened({name: name for names in sides for name in names}, _KERNEL_WIDTH)
+    counted = [Counter(titles[name] for name in names).items() for names in sides]
+    return [", ".join(f"{title} x{n}" if n > 1 else title for title, n in side) or "none" for side in counted]
 
 
 def checked(bench: Bench) -> str:
@@ -104,17 +133,18 @@ def checked(bench: Bench) -> str:
 
 def case_cells(case: CaseResult) -> dict[str, str]:
     """A case's row, by the titles of the columns."""
+    baseline, solution, launch = durations(case.baseline_us, case.solution_us, case.launch_us.get("solution"))
     return {
         "case": label(case.case),
         "calls": "-" if case.calls is None else f"{case.calls:,}",
-        "baseline": duration(case.baseline_us),
-        "solution": duration(case.solution_us),
+        "baseline": baseline,
+        "solution": solution,
         "speedup": ratio(case.speedup),
         "95% interval": interval(case.interval),
         "GB/s": f"{case.gbps:.{0 if case.gbps >= 10 else 1}f}" if case.gbps else "-",
         "of peak": f"{case.of_peak:.0%}" if case.of_peak else "-",
         "TFLOP/s": f"{case.tflops:.3g}" if case.tflops else "-",
-        "launch": duration(case.launch_us.get("solution")),
+        "launch": launch,
         "checked as": label(case.checked_as) if case.checked_as else "",
         "verdict": case.verdict or ("correct" if case.correct else "skipped"),
     }
@@ -131,11 +161,9 @@ def case_rows(bench: Bench) -> tuple[list[str], list[list[str]]]:
 def timing_note(bench: Bench) -> str:
     if bench.speedup:
         return "These are CPU times, by the wall clock." if bench.device == "cpu" else ""
-    return (
-        "Not timed"
-        + ": there is no GPU, and Triton kernels ran in the interpreter" * (bench.verdict == "untimed")
-        + "."
-    )
+    if bench.verdict == "untimed":
+        return "Not timed: there is no GPU, and Triton kernels ran in the interpreter."
+    return "Not timed."
 
 
 def model_row(comparison: Comparison) -> list[str]:
@@ -165,7 +193,8 @@ def gate_rows(validation: Validation, inner: str) -> list[tuple[str, Gate]]:
 
 def profile_rows(launches: list[Launch]) -> list[list[str]]:
     """A row for each thing that is known of any launch: its title, then a cell for each launch."""
-    rows = [["kernel", *(launch.kernel for launch in launches)]]
+    titles = shortened({launch.kernel: plain_name(launch.kernel) for launch in launches}, _KERNEL_WIDTH)
+    rows = [["kernel", *(titles[launch.kernel] for launch in launches)]]
     for title, name, style in _PROFILE_ROWS:
         values = [getattr(launch, name) for launch in launches]
         rows.append([title, *("" if value is None else style.format(value) for value in values)])

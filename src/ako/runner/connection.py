@@ -6,34 +6,44 @@ import select
 import socket
 import subprocess
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from ako.common.records.codec import to_data
-from ako.common.records.job import BUILD_ALLOWANCE, Job
+from ako.common import protocol
+from ako.common.protocol import events
+from ako.common.protocol.events import Ended, Ready, Status
+from ako.common.protocol.jobs import Job
+from ako.common.records.kernel import BUILD_ALLOWANCE
 from ako.runner import fork_server
 from ako.system import process
 from ako.system.process import Output
 
-Event = dict[str, Any]
 _START_SECONDS = 300.0
-_PATIENCE = {"waiting": float("inf"), "building": BUILD_ALLOWANCE}
+_TIMEOUT_FACTORS = {"wait": float("inf"), "build": BUILD_ALLOWANCE}
 
 
-def _events(connection: socket.socket, token: str, timeout: float, output: Output) -> Iterator[Event]:
-    """The worker's events, and `hung`, `forged` or a flood's `exit` if it comes to that, until it is gone."""
+def _parse(line: bytes, token: str) -> object:
+    """Decode an event. Only the fork server's report of an exit comes without the job's token."""
+    with suppress(ValueError, TypeError, KeyError, AttributeError):
+        event = protocol.decode(message := json.loads(line), events)
+        if message.get("token") == token or (isinstance(event, Ended) and event.how == "exit"):
+            return event
+    return Ended("forged")
+
+
+def _events(
+    connection: socket.socket, token: str, timeout: float, output: Output, alive: Callable[[], bool] = lambda: True
+) -> Iterator[object]:
+    """Yield the worker's events until it is gone, runs out of time or prints too much."""
     deadline, pending = time.monotonic() + max(timeout, _START_SECONDS), b""
-    while True:
-        if output.flooded:
-            yield {"event": "exit", "status": process.FLOODED}
-            return
+    while not output.flooded:
         if not select.select([connection], [], [], 0.2)[0]:
             if time.monotonic() > deadline:
-                yield {"event": "hung"}
+                yield Ended("hung")
+            if not alive():  # a process that it left behind may still hold the socket
                 return
-            yield {"event": "quiet"}
             continue
         data = b""
         with suppress(ConnectionError):
@@ -41,28 +51,26 @@ def _events(connection: socket.socket, token: str, timeout: float, output: Outpu
         if not data:
             return
         *lines, pending = (pending + data).split(b"\n")
-        for line in filter(None, lines):
-            event = None
-            with suppress(ValueError):
-                event = json.loads(line)
-            if not isinstance(event, dict) or not (event.get("token") == token or event.get("event") == "exit"):
-                event = {"event": "forged"}
-            deadline = time.monotonic() + timeout * _PATIENCE.get(event["event"], 1)
+        for event in (_parse(line, token) for line in lines if line):
+            factor = _TIMEOUT_FACTORS.get(event.kind, 1) if isinstance(event, Status) else 1
+            deadline = time.monotonic() + timeout * factor
             yield event
+    yield Ended("exit", process.FLOODED)
 
 
-def _request(connection: socket.socket, request: dict[str, Any], output: Output | None) -> None:
-    data = json.dumps(request).encode() + b"\n"
+def _request(connection: socket.socket, data: bytes, output: Output | None) -> None:
     with suppress(ConnectionError):
         socket.send_fds(connection, [data[:1]], [output.fileno()] if output else [])
         connection.sendall(data[1:])
 
 
-def _with_server(python: str, job: Job, env: Mapping[str, str], timeout: float, output: Output) -> Iterator[Event]:
+def _with_server(
+    python: str, job: Job, env: Mapping[str, str], timeout: float, output: Output
+) -> Generator[object, None, None]:
     if connection := fork_server.connect(python, env):
         with connection:
             token = secrets.token_hex(8)
-            _request(connection, {"token": token, "job": to_data(job), "environment": dict(env)}, output)
+            _request(connection, protocol.encode(job, token=token, environment=dict(env)), output)
             yield from _events(connection, token, timeout, output)
 
 
@@ -76,7 +84,7 @@ def _accept(listener: socket.socket, child: "subprocess.Popen[bytes]") -> socket
 
 def _directly(
     command: Sequence[str], job: Job, env: Mapping[str, str], timeout: float, output: Output, patient: bool
-) -> Iterator[Event]:
+) -> Generator[object, None, None]:
     """`patient` waits for the command's own end, as a profiler needs in order to write its report."""
     token = secrets.token_hex(8)
     path = fork_server.folder() / f"{secrets.token_hex(5)}.job"
@@ -85,40 +93,38 @@ def _directly(
         listener.bind(str(path))
         stack.callback(path.unlink, missing_ok=True)
         listener.listen(1)
-        child = stack.enter_context(process.started([*command, str(path)], Path(job.task), env, output))
+        child = stack.enter_context(process.started([*command, str(path)], Path(job.cwd), env, output))
         if connection := _accept(listener, child):
             path.unlink()
-            _request(stack.enter_context(connection), {"token": token, "job": to_data(job)}, None)
-            for event in _events(connection, token, timeout, output):
-                if event["event"] == "done" and patient:
+            _request(stack.enter_context(connection), protocol.encode(job, token=token), None)
+            for event in _events(connection, token, timeout, output, lambda: child.poll() is None):
+                if event == Ended("done") and patient:
                     with suppress(subprocess.TimeoutExpired):
                         child.wait(timeout)
-                if event["event"] == "quiet" and child.poll() is not None:
-                    break  # a process that it left behind still holds the socket
                 yield event
         with suppress(subprocess.TimeoutExpired):
             child.wait(10)
-        yield {"event": "exit", "status": child.returncode}
+        yield Ended("exit", child.returncode)
 
 
-def converse(python: str, job: Job, env: Mapping[str, str], timeout: float, wrapper: Sequence[str]) -> Iterator[Event]:
-    """Run a job. The last event is `done`, `exit`, `hung` or `forged`, and holds the end of the worker's output."""
+def exchange(
+    python: str, job: Job, env: Mapping[str, str], timeout: float, wrapper: Sequence[str]
+) -> Generator[object, None, None]:
+    """Run a job, and yield its events. The last is Ended, and holds the end of the worker's output."""
     with Output() as output:
         command = [*wrapper, python, str(fork_server.LAUNCHER), "once" if job.interprets else "compile"]
         sources = [_directly(command, job, env, timeout, output, patient=bool(wrapper))]
         if not wrapper and job.interprets:
             sources.insert(0, _with_server(python, job, env, timeout, output))
         for source in sources:
-            began, last = False, {"event": "exit", "status": -9}
-            try:
+            began, last = False, Ended("lost")
+            with closing(source):
                 for event in source:
-                    if event["event"] in ("done", "exit", "hung", "forged"):
+                    if isinstance(event, Ended):
                         last = event
                         break
-                    began |= event["event"] == "ready"
+                    began |= isinstance(event, Ready)
                     yield event
-            finally:
-                source.close()  # type: ignore[attr-defined]
             if began or source is sources[-1]:  # if a server cannot start, a plain process shows why
-                yield last | {"output": output.text()}
+                yield replace(last, output=output.text())
                 return

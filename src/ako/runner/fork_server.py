@@ -1,7 +1,7 @@
 """The fork servers that keep torch and Triton imported between commands: finding, starting and stopping them."""
 
-import fcntl
 import os
+import resource
 import socket
 import stat
 import subprocess
@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from ako.common import files
+from ako.common import files, locks
 from ako.common.errors import SetupError
 from ako.system import machine, process
 
@@ -47,6 +47,12 @@ def folder() -> Path:
     return path
 
 
+def _limits() -> list[object]:
+    """Return the limits that a server inherits from the command that starts it, and passes on to every worker."""
+    rlimits = [resource.getrlimit(number) for name, number in vars(resource).items() if name.startswith("RLIMIT_")]
+    return [rlimits, sorted(os.sched_getaffinity(0)), os.nice(0), files.read(Path("/proc/self/cgroup"))]
+
+
 def _name(python: str, env: Mapping[str, str]) -> tuple[str, str]:
     """A hash of the environment that a server is for, and one of the code that it would import today."""
     early = sorted(item for item in env.items() if item[0].startswith(_READ_EARLY))
@@ -55,7 +61,7 @@ def _name(python: str, env: Mapping[str, str]) -> tuple[str, str]:
     for path in [*map(Path, search), *sorted(LAUNCHER.parents[1].rglob("*.py"))]:
         with suppress(OSError):
             stamps.append(path.stat().st_mtime_ns)
-    environment = python, version, search, LAUNCHER, early
+    environment = python, version, search, LAUNCHER, early, _limits()
     return files.digest(repr(environment).encode())[:10], files.digest(repr(stamps).encode())[:10]
 
 
@@ -82,8 +88,7 @@ def connect(python: str, env: Mapping[str, str]) -> socket.socket | None:
         return None
     family, code = _name(python, env)
     path = folder() / f"{family}-{code}.server"
-    with (folder() / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locks.locked(folder() / "lock"):
         if connection := _connect(path):
             with suppress(OSError):
                 os.utime(path)

@@ -19,6 +19,7 @@ class CommandResult:
     trace: Trace  # of the task's files; lines and kernels need the observer `coverage`
     interpreted: bool  # whether a Triton kernel ran in the interpreter
     peak_bytes: int | None  # needs the observer `memory`
+    unsupported: list[str]
 
 
 def run(
@@ -56,4 +57,6 @@ def run(
     )
     interpreted = any(event[0] == "interpreted" for event in done.events)
     output = done.output.replace(f"{snapshot}/", "")
-    return CommandResult(done.status, output, done.seconds, trace, interpreted, sum(done.of("memory")) or None)
+    return CommandResult(
+        done.status, output, done.seconds, trace, interpreted, sum(done.of("memory")) or None, done.unsupported
+    )

@@ -27,6 +27,11 @@ class Observed:
     events: list[list[Any]]  # what the processes logged at once
     reports: list[dict[str, Any]]  # for each process, what each observer had to say last
 
+    @property
+    def unsupported(self) -> list[str]:
+        """Why some of the program could not be observed."""
+        return [what for kind, _, what in self.events if kind == "unsupported"]
+
     def of(self, observer: str) -> list[Any]:
         return [report[observer] for report in self.reports if report.get(observer)]
 

@@ -1,222 +1,274 @@
-"""Giving a job to a worker, and making sense of how it ended."""
+"""Gives a job to a worker, gathers its events, and goes on in a new worker where that helps."""
 
+import functools
 import os
 import random
+import signal
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, TypeVar
 
 from ako.common import files
 from ako.common.errors import AkoError, SetupError, full_disk, is_full_disk
-from ako.common.records.bench import Comparison, Failure, Outcome, Timing
-from ako.common.records.codec import from_data
+from ako.common.protocol import events
+from ako.common.protocol.jobs import Job, PeersJob, SanitizeJob, TaskJob
+from ako.common.records.bench import Comparison, Timing
+from ako.common.records.codec import map_text
 from ako.common.records.common import Progress
-from ako.common.records.job import BUILD_ALLOWANCE, PEER, TIMED, TIMEOUT, InputSpec, Job
+from ako.common.records.ids import Check, Mutation, SkipReason
+from ako.common.records.inputs import Cause, Failure, InputSpec, Outcome, Skip
+from ako.common.records.kernel import BUILD_ALLOWANCE, PEER, TIMEOUT
 from ako.common.records.model import Output
 from ako.common.records.profile import Launch
+from ako.common.records.stages import ApiProblem
 from ako.common.source.edits import Trace
-from ako.runner.connection import Event, converse
+from ako.runner.connection import exchange
 from ako.system import machine, process
 from ako.task import Task
 from ako.task.history import History
 
-_MOST_RESTARTS = 12
-_COMPLAINTS = ("failed", "outcome", "broken", "error", "exit", "tuned")
+J = TypeVar("J", bound=TaskJob)
+_MAX_RESTARTS = 32
+# The events whose text comes from an exception or from what a process printed.
+_REPORTS = (events.Failed, Outcome, events.JobSkipped, events.TaskBroken, events.InternalError, events.Ended)
+_KILLED = Skip(SkipReason.KILLED, "environment", "the worker was killed from outside twice, perhaps for lack of memory")
 
 
 @dataclass
 class JobResult:
     device: str = "cpu"
-    outcomes: dict[str, Outcome] = field(default_factory=dict)  # by origin and name
-    timings: dict[int, Timing] = field(default_factory=dict)
-    launches: dict[str, list[Launch]] = field(default_factory=dict)
+    plan: dict[str, InputSpec] = field(default_factory=dict)  # by key, as are the outcomes
+    plan_complete: bool = False
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    timings: dict[str, Timing] = field(default_factory=dict)  # by the case's repr
+    failure: Failure | None = None
+    skip: Skip | None = None  # why the job stopped early
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    trace: Trace = field(default_factory=Trace)
-    digests: dict[str, str] = field(default_factory=dict)
-    failure: Failure | None = None
-    unchecked: str | None = None
     output: str = ""
+    trace: Trace = field(default_factory=Trace)
+    code: dict[str, str] = field(default_factory=dict)  # outside the sides' own files: path -> hash
+    data: dict[str, str] = field(default_factory=dict)
+    variables: set[str] = field(default_factory=set)
+    launches: dict[str, list[Launch]] = field(default_factory=dict)
     comparisons: dict[int, Comparison] = field(default_factory=dict)
     lost_peers: dict[str, str] = field(default_factory=dict)  # name -> how it ended a worker
     trying: str = ""  # the tuner's configuration, while one runs
-    tuned: Event | None = None
+    tuned: events.Tuned | None = None
     outputs: list[Output] = field(default_factory=list)
+    unsupported: list[ApiProblem] = field(default_factory=list)
 
     def add(self, outcome: Outcome) -> None:
-        self.outcomes[f"{outcome.probe.origin} {outcome.probe.name}"] = outcome
+        self.plan.setdefault(outcome.spec.key, outcome.spec)
+        self.outcomes[outcome.spec.key] = outcome
 
 
-def job(task: Task, kind: Any, sides: Mapping[str, files.Tree], **settings: Any) -> Job:
-    """A job on snapshots, so that an edit made while it runs cannot mix into it."""
+def for_task(kind: type[J], task: Task, sides: Mapping[str, files.Tree], **settings: Any) -> J:
+    """Make a job on snapshots of the sides, so that an edit made while it runs cannot mix into it."""
+    task.require_filled_in()
     history, host = History(task.path), task.host
     with history.locked():
         folders = {name: str(history.snapshot(tree)) for name, tree in sides.items()}
-    return Job(
-        kind,
-        str(task.path),
-        task.kernel,
-        folders,
-        str(history.folder("cache")),
+    return kind(
+        task=str(task.path),
+        kernel=task.kernel,
+        sides=folders,
+        cache=str(history.folder("cache")),
         host=str(host.path) if host else "",
         roots=[str(root) for root in host.roots] if host else [],
         files={name: str(host.path / place) for name, place in host.files.items()} if host else {},
-        **{"seed": random.SystemRandom().randrange(10**9), **settings},
+        **{"seed": random.SystemRandom().randrange(10**9), "cwd": str(task.path), **settings},
     )
+
+
+def follow_up(kind: type[J], job: TaskJob, **settings: Any) -> J:
+    """Make another kind of job on the same baseline and solution."""
+    shared = {item.name: getattr(job, item.name) for item in fields(TaskJob)}
+    shared["sides"] = _without_best(job)
+    return kind(**shared | settings)
+
+
+def _without_best(job: TaskJob) -> dict[str, str]:
+    return {side: folder for side, folder in job.sides.items() if side != "best"}
 
 
 @dataclass
 class _Attempt:
-    """One worker's events, gathered into an answer."""
+    """One worker's events, gathered into a result."""
 
-    task: Task
     result: JobResult
     progress: Progress
     timeout: float
-    side: str = ""
-    text: str = "starting"
-    probe: InputSpec | None = None
+    step: events.Running = field(default_factory=lambda: events.Running("", "starting"))
     failure: Failure | None = None
-    again: bool = False
+    checking: InputSpec | None = None  # the planned input that is under way
+    restart: bool = False
+    killed: events.Ended | None = None
     building: bool = False
     counts: bool = False  # the worker reports its own progress
 
-    def take(self, event: Event) -> None:
+    def _show(self, text: str) -> None:
+        self.progress.step(text[:1].upper() + text[1:])
+
+    def take(self, event: object) -> None:
         result = self.result
-        if event["event"] in _COMPLAINTS and is_full_disk(repr(event)):  # which says nothing about the code
-            raise full_disk(f"the worker could not write a file while {self.text}")
-        match event["event"]:
-            case "ready":
-                result.device = event["device"]
-            case "timing starts" if result.device == "cuda":
-                result.warnings += machine.others_warning(machine.gpu(), working=True)
-            case "doing":
-                self.side, self.text, self.probe = event["side"], event["text"], from_data(InputSpec, event["probe"])
+        match event:
+            case events.Ready(device):
+                result.device, result.plan, result.plan_complete = device, {}, False
+            case events.Running():
+                self.step = event
                 if not self.counts:
-                    self.progress.step(self.text[:1].upper() + self.text[1:])
-            case "progress":
-                self.counts = True
-                self.progress.step(event["text"])
-            case "trying":
-                result.trying = event["name"]
-            case "tuned":
+                    self._show(event.text)
+            case events.Status(text, kind):
+                self.building, self.counts = kind == "build", self.counts or kind == "count"
+                if text or not self.counts:
+                    self._show(text or self.step.text)
+            case events.Planned(specs, complete):
+                result.plan |= {spec.key: spec for spec in specs}
+                result.plan_complete = complete
+            case events.Started(spec):
+                self.checking = spec
+            case Outcome():
+                result.add(event)
+                self.checking = None
+            case events.TimingStarted() if result.device == "cuda":
+                result.warnings += machine.others_warning(machine.gpu(), working=True)
+            case events.Timed(timing):
+                result.timings[repr(timing.case)] = timing
+                if result.device == "cuda":
+                    result.warnings += machine.throttling_warning()
+            case events.Note(text, warning):
+                (result.warnings if warning else result.notes).append(text)
+            case events.Traced():
+                result.trace.imported.update(event.imported)
+                result.trace.lines.update(event.lines)
+                result.trace.kernels.update(event.kernels)
+                result.code, result.data = result.code | event.code, event.data
+                result.variables.update(event.variables)
+            case events.Compiled(side, launches):
+                result.launches[side] = launches
+            case events.PeersCompared(index, comparison):
+                result.comparisons[index] = comparison
+            case events.Trying(name):
+                result.trying = name
+            case events.Tuned():
                 result.tuned = event
-            case "outputs":
-                result.outputs = [from_data(Output, output) for output in event["outputs"]]
-            case "comparison":
-                result.comparisons[event["index"]] = from_data(Comparison, event["comparison"])
-            case "building" | "built":
-                self.building = event["event"] == "building"
-                self.progress.step(f"Building {event['name']}" if self.building else self.text.capitalize())
-            case "waiting":
-                self.progress.step(event["text"].capitalize())
-            case "outcome":
-                result.add(from_data(Outcome, event["outcome"]))
-            case "timing":
-                result.timings[event["timing"]["index"]] = from_data(Timing, event["timing"])
-                result.warnings += machine.throttling_warning() if result.device == "cuda" else []
-            case "launches":
-                result.launches[event["side"]] = [from_data(Launch, launch) for launch in event["launches"]]
-            case "note" | "warning":
-                (result.notes if event["event"] == "note" else result.warnings).append(event["text"])
-            case "trace":
-                result.trace.imported.update(event["imported"])
-                result.trace.lines.update(map(tuple, event["lines"]))
-                result.trace.kernels.update(map(tuple, event["kernels"]))
-                result.digests.update(event["digests"])
-            case "unchecked":
-                result.unchecked = event["reason"]
-            case "again":
-                self.again = True
-            case "failed":
-                failure = from_data(Failure, event["failure"])
-                self.side, self.failure = event["side"], replace(failure, probe=failure.probe or self.probe)
-            case "broken":
-                unfilled = b"FILL IN" in (files.read(self.task.path / "harness.py") or b"")
-                marked = "Fill in the places marked FILL IN in harness.py and ako.yaml. " * unfilled
-                raise SetupError(event["message"], marked + event["hint"])
-            case "error":
-                if "CUDA error" not in event["summary"] and "AcceleratorError" not in event["summary"]:
-                    raise AkoError(f"The worker failed while {self.text}.\n{event['traceback']}", "Please report this.")
-                self.failure = Failure("crash", f"it faulted the GPU: {event['summary'].splitlines()[0]}", self.probe)
-            case "done" | "exit" | "hung" | "forged":
-                result.output = event["output"]
-                self._end(event)
+            case events.OutputsCompared(outputs):
+                result.outputs = outputs
+            case events.Probed(problems):
+                result.unsupported = problems
+            case events.JobSkipped(skip):
+                result.skip = skip
+            case events.Restart():
+                self.restart = True
+            case events.Failed(failure, side):
+                self.step = replace(self.step, side=side)
+                self.failure = replace(failure, probe=failure.probe or self.step.spec)
+            case events.TaskBroken(message, hint):
+                raise SetupError(message, hint)
+            case events.InternalError(summary, traceback):
+                if "CUDA error" not in summary and "AcceleratorError" not in summary:
+                    raise AkoError(f"The worker failed while {self.step.text}.\n{traceback}", "Please report this.")
+                self.failure = Failure(Check.CRASH, f"it faulted the GPU: {summary.splitlines()[0]}", self.step.spec)
+            case events.Ended():
+                result.output = event.output
+                if event.how != "done" and not self.failure:
+                    self.failure = self._failure(event)
 
-    def _end(self, event: Event) -> None:
-        said = process.last_lines(event["output"], 8)
-        if event["event"] == "done" or self.failure:
-            return
-        if event["event"] == "forged":
-            self.side, self.failure = "solution", Failure("tampering", "it wrote into ako's own channel", self.probe)
-        elif event["event"] == "hung" and self.building:
+    def _failure(self, end: events.Ended) -> Failure:
+        spec = self.step.spec
+        if end.how == "forged":
+            self.step = replace(self.step, side="solution")
+            return Failure(Check.TAMPERING, "it wrote into ako's own channel", spec)
+        if end.how == "hung" and self.building:
             limit = f"{BUILD_ALLOWANCE * self.timeout:g} s ({BUILD_ALLOWANCE} times --timeout)"
-            self.failure = Failure("timeout", f"its build did not finish in {limit}", self.probe)
-        elif event["event"] == "hung":
-            self.failure = Failure("timeout", f"it did not finish in {self.timeout:g} s (--timeout)", self.probe)
-        else:
-            how = process.describe_exit(event.get("status"))
-            self.failure = Failure("crash", f"its process {how} while {self.text}", self.probe, detail=said)
+            return Failure(Check.TIMEOUT, f"its build did not finish in {limit}", spec)
+        if end.how == "hung":
+            return Failure(Check.TIMEOUT, f"it did not finish in {self.timeout:g} s (--timeout)", spec)
+        if end.how == "lost" or end.status in (-signal.SIGKILL, -signal.SIGTERM):
+            self.killed = end
+        how = "was lost with its server" if end.how == "lost" else process.describe_exit(end.status)
+        detail = process.last_lines(end.output, 8)
+        return Failure(Check.CRASH, f"its process {how} while {self.step.text}", spec, detail=detail)
 
 
-def _in_users_terms(value: Any, job: Job) -> Any:
-    """An event with the snapshots' paths turned into the folders that the user edits."""
-    if isinstance(value, dict):
-        return {key: _in_users_terms(item, job) for key, item in value.items()}
-    for side, folder in job.sides.items() if isinstance(value, str) else ():
-        value = value.replace(folder, "input" if side == "baseline" else side)
-    return value
+def _in_users_terms(text: str, job: Job) -> str:
+    """Replace the snapshots' paths with the folders that the user edits."""
+    if isinstance(job, TaskJob):
+        for side, folder in job.sides.items():
+            text = text.replace(folder, "input" if side == "baseline" else side)
+    return text
 
 
 def _next_job(job: Job, attempt: _Attempt) -> Job | None:
-    """What is left to do after an attempt, if anything."""
-    result, failure, side, probe = attempt.result, attempt.failure, attempt.side, attempt.probe
-    if failure and side == "solution":
+    """Decide whose fault a failure is, and return what is left to do, if anything."""
+    result, failure, side, spec = attempt.result, attempt.failure, attempt.step.side, attempt.step.spec
+    if failure and not side:
+        hint = "It needs torch and triton. If the host has an environment of its own, name it as host.python."
+        cause = process.last_lines(failure.detail, 1) or failure.message
+        raise SetupError(f"The worker could not start: {cause}", hint)
+    if not failure:
+        return _resumed(job, result) if attempt.restart else None
+    if attempt.killed and (attempt.killed.how == "lost" or (side == "solution" and not result.trying)):
+        result.skip = _KILLED
+    elif side == "solution":
         result.failure = failure
-    elif failure and side == "extra":
-        result.notes.append(f"No result from {attempt.text}: {failure.message}.")
-    elif failure and side.startswith(PEER):
+    elif side == "extra":
+        result.notes.append(f"No result from {attempt.step.text}: {failure.message}.")
+    elif side.startswith(PEER) and isinstance(job, PeersJob):
         result.lost_peers[side.removeprefix(PEER)] = failure.message
         peers = {name: entry for name, entry in job.peers.items() if name not in result.lost_peers}
-        return replace(job, peers=peers, skip=[job.probes[index].name for index in result.comparisons])
-    elif failure and side == "best":
-        result.warnings.append(f"The best iteration no longer runs, so only the baseline was timed: {failure.message}.")
-        return replace(job, sides={name: folder for name, folder in job.sides.items() if name != "best"})
-    elif failure and probe and probe.twist != TIMED and (probe.origin != "case" or job.kind == "sanitize"):
-        result.add(Outcome(probe, "finding", f"the {side} fails: {failure.message}"))
-        attempt.again = True
-    elif failure and side:
-        message = f"The task is broken. The {side} failed while {attempt.text}: {failure.message}.\n{failure.detail}"
-        raise SetupError(message.strip(), "Fix the harness or the baseline, or give it more time with --timeout.")
-    elif failure:
-        hint = "It needs torch and triton. If the host has an environment of its own, name it as host.python."
-        raise SetupError(
-            f"The worker could not start: {process.last_lines(failure.detail, 1) or failure.message}", hint
+        return replace(job, peers=peers, done=[job.inputs[index].key for index in result.comparisons])
+    elif side == "best" and isinstance(job, TaskJob):
+        result.warnings.append(f"The best iteration no longer runs: {failure.message}.")
+        return replace(job, sides=_without_best(job))
+    elif spec and spec.mutation != Mutation.TIMED and (spec.origin != "case" or isinstance(job, SanitizeJob)):
+        who: Cause = "baseline" if side == "baseline" else "harness"
+        # The input may have been shrunk or reseeded since it was planned.
+        planned = attempt.checking or spec
+        result.add(Outcome(planned, Skip(SkipReason.FAILS, who, f"the {side} fails: {failure.message}")))
+        return _resumed(job, result)
+    else:
+        message = (
+            f"The task is broken. The {side} failed while {attempt.step.text}: {failure.message}.\n{failure.detail}"
         )
-    return replace(job, skip=[outcome.probe.name for outcome in result.outcomes.values()]) if attempt.again else None
+        raise SetupError(message.strip(), "Fix the harness or the baseline, or give it more time with --timeout.")
+    return None
+
+
+def _resumed(job: Job, result: JobResult) -> Job:
+    return replace(job, done=list(result.outcomes)) if isinstance(job, TaskJob) else job
 
 
 def run(
-    task: Task,
+    python: str,
     job: Job,
     progress: Progress,
     timeout: float = TIMEOUT,
     wrapper: Sequence[str] = (),
     env: Mapping[str, str] | None = None,
 ) -> JobResult:
-    """Run a job to its end, in a new worker each time that an input which does not count kills one."""
-    result, env = JobResult(), {**os.environ, **(env or {})}
+    """Run a job to its end. If too many workers die on the way, part of the plan is left without outcomes."""
+    result, env, killed_before = JobResult(), {**os.environ, **(env or {})}, False
     if search := env.get("PYTHONPATH"):  # the worker runs in another folder
         env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search.split(os.pathsep)))
-    for restarts in range(_MOST_RESTARTS + 1 + len(job.peers)):
+    for _ in range(_MAX_RESTARTS + 1):
         progress.step("Starting a worker")
-        attempt = _Attempt(task, result, progress, timeout)
-        for event in converse(task.python, job, env, timeout, wrapper):
-            attempt.take(event if event["event"] in ("doing", "trace", "tuned") else _in_users_terms(event, job))
-        if not (following := _next_job(job, attempt)):
-            break
-        job = following
-        if restarts == _MOST_RESTARTS - 1 and job.kind != "peers":
-            result.warnings.append("The baseline crashes on so many inputs that the rest were left out. Narrow `vary`.")
-            job = replace(job, depth="cases")
+        attempt = _Attempt(result, progress, timeout)
+        for event in exchange(python, job, env, timeout, wrapper):
+            if isinstance(event, (*_REPORTS, events.Note)):
+                event = map_text(event, functools.partial(_in_users_terms, job=job))
+            harmless = isinstance(event, events.Ended) and event.how != "exit"
+            if isinstance(event, (*_REPORTS, events.Tuned)) and not harmless and is_full_disk(repr(event)):
+                raise full_disk(f"the worker could not write a file while {attempt.step.text}")
+            attempt.take(event)
+        if attempt.killed and not killed_before:
+            killed_before = True
+            result.warnings.append(f"The worker was killed while {attempt.step.text}, so a new one went on.")
+            job = _resumed(job, result)
+        elif following := _next_job(job, attempt):
+            job = following
+        else:
+            return result
+    result.skip = Skip(SkipReason.NOT_RUN, "baseline", f"the baseline crashed {_MAX_RESTARTS} workers")
     return result

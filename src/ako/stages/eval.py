@@ -10,7 +10,8 @@ from ako.common import files
 from ako.common.errors import SetupError
 from ako.common.records.bench import Evaluation
 from ako.common.records.common import Problem, Progress
-from ako.common.records.job import TIMEOUT
+from ako.common.records.ids import Check, Mutation, SkipReason
+from ako.common.records.kernel import TIMEOUT
 from ako.importers import kernelbench
 from ako.stages.bench import judge
 from ako.system import resources
@@ -55,11 +56,13 @@ def run(
         problem = Problem(_renamed(bench.error.message, folder, solution))
         bench = replace(bench, failure=replace(bench.failure, message=message, detail=detail), error=problem)
     case, failure = bench.cases[0], bench.failure
-    correct = not failure and bool(case.correct)
-    if correct and bench.error:  # code that never runs does not make the rest wrong
+    # Code that never runs, or a case that cannot be timed, does not make the rest wrong.
+    excused = all(gap.id == SkipReason.UNREACHED or gap.mutation == Mutation.TIMED for gap in bench.missing)
+    correct = not failure and bool(case.correct) and excused
+    if correct and bench.error:
         bench = replace(bench, warnings=[*bench.warnings, bench.error.message], error=None)
     times = [us / 1e3 if us else None for us in (case.solution_us, case.baseline_us)]
-    compiled = failure.check not in ("import", "compile") if failure else correct
+    compiled = failure.check not in (Check.IMPORT, Check.COMPILE) if failure else bool(case.correct)
     bench = replace(bench, notes=[note for note in bench.notes if "output.log" not in note])
     return Evaluation(compiled, correct, times[0], times[1], case.speedup, bench.verdict, bench, bench.error)
 

@@ -2,16 +2,19 @@
 
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from ako import task as tasks
 from ako.common import files
 from ako.common.errors import Refusal, SetupError
+from ako.common.protocol.jobs import ProbeJob
 from ako.common.records.common import Progress
-from ako.common.records.stages import Checkout, Preflight
+from ako.common.records.stages import Checkout, Machine, Preflight
 from ako.git import urls
 from ako.git.repo import Repo
 from ako.reporting import formatting
+from ako.runner import jobs
 from ako.stages import upstream
 from ako.system import machine
 
@@ -23,7 +26,20 @@ def run(folder: Path, progress: Progress, check: bool = False, fix: bool = False
         raise SetupError(f"There is no folder {folder}.", "Name a task, or the folder that is to hold AKO4ALL.")
     if (folder / tasks.TASK_FILE).exists():
         return of_task(tasks.load(folder), progress, check, fix)
-    return Preflight([_ako4all(folder.resolve(), progress, check, fix)], machine.survey(sys.executable))
+    return Preflight([_ako4all(folder.resolve(), progress, check, fix)], _machine(sys.executable, progress))
+
+
+def _machine(python: str, progress: Progress) -> Machine:
+    """Survey the machine, and have a worker probe the private APIs of the torch and Triton that are there."""
+    found = machine.survey(python)
+    if not {"torch", "triton"} <= found.versions.keys():
+        return found
+    try:
+        problems = jobs.run(python, ProbeJob(), progress).unsupported
+    except SetupError as error:
+        return replace(found, warnings=[*found.warnings, f"{error.message} {error.hint}"])
+    warnings = [f"{problem.message}. Other work is not affected." for problem in problems]
+    return replace(found, unsupported=problems, warnings=[*found.warnings, *warnings])
 
 
 def _settle_upstream(repo: Repo, url: str, progress: Progress, check: bool, fix: bool, again: str) -> None:
@@ -137,7 +153,7 @@ def of_task(task: tasks.Task, progress: Progress, check: bool = False, fix: bool
         _compare_with_upstream(task, *repositories.host, progress, check)
     if not repositories.each():
         progress.say("The task names no repository, so there is no upstream to check.")
-    return Preflight([_checkout(*pair) for pair in repositories.each()], machine.survey(task.python))
+    return Preflight([_checkout(*pair) for pair in repositories.each()], _machine(task.python, progress))
 
 
 def _compare_with_upstream(task: tasks.Task, repo: Repo, url: str, progress: Progress, check: bool) -> None:

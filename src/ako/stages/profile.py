@@ -5,9 +5,11 @@ from pathlib import Path
 
 from ako.common import files
 from ako.common.errors import Refusal, SetupError
+from ako.common.protocol.jobs import CompileJob, ProfileJob
 from ako.common.records.cases import is_size
 from ako.common.records.common import Evidence, Progress
-from ako.common.records.job import TIMEOUT, InputSpec
+from ako.common.records.inputs import InputSpec
+from ako.common.records.kernel import TIMEOUT
 from ako.common.records.profile import Launch, Profile
 from ako.profiling import bottleneck, ncu
 from ako.runner import jobs
@@ -21,7 +23,7 @@ def of_file(path: Path) -> Profile:
     return Profile("ncu", {"report": [bottleneck.diagnose(launch) for launch in ncu.read(path)]})
 
 
-def _probe(task: Task, number: int | None) -> InputSpec:
+def _input(task: Task, number: int | None) -> InputSpec:
     cases = task.kernel.cases
     if number is not None and not 1 <= number <= len(cases):
         raise SetupError(f"There is no case {number}.", f"Choose from 1 to {len(cases)}, in the order of ako.yaml.")
@@ -40,25 +42,25 @@ def run(task: Task, progress: Progress, case: int | None = None, timeout: float 
 
 
 def taken(task: Task, progress: Progress, case: int | None = None, timeout: float = TIMEOUT) -> Profile:
-    probe, sides = _probe(task, case), {"baseline": task.baseline(), "solution": task.solution()}
+    spec, sides = _input(task, case), {"baseline": task.baseline(), "solution": task.solution()}
     known, store, reports = fingerprint.gather(task, sides["solution"]), History(task.path), {}
     tool = machine.tool("ncu") if machine.gpu() else None
     if tool:
         launches: dict[str, list[Launch]] = {}
         for side, tree in sides.items():
-            name = f"{side}-{files.tree_digest(tree)[:8]}-case{task.kernel.cases.index(probe.case) + 1}.ncu-rep"
+            name = f"{side}-{files.tree_digest(tree)[:8]}-case{task.kernel.cases.index(spec.case) + 1}.ncu-rep"
             report = store.folder("profiles") / name
-            job = jobs.job(task, "launch", {"baseline": sides["baseline"], side: tree}, probes=[probe])
-            with store.turn("profile", progress.step):
+            job = jobs.for_task(ProfileJob, task, {"baseline": sides["baseline"], side: tree}, inputs=[spec])
+            with store.exclusive("profile", progress.step):
                 report.unlink(missing_ok=True)
-                result = _succeeded(task, jobs.run(task, job, progress, timeout, ncu.wrapper(tool, report)))
+                result = _succeeded(task, jobs.run(task.python, job, progress, timeout, ncu.wrapper(tool, report)))
                 ncu.require_report(result.output, report)
                 launches[side], reports[side] = ncu.read(report), str(report)
     else:
         missing = "ncu" if machine.gpu() else "GPU"
         progress.say(f"No {missing} here, so the kernels are compiled for sm_90 and not run.")
-        job = jobs.job(task, "compile", sides, probes=[probe], interprets=False)
-        result = _succeeded(task, jobs.run(task, job, progress, timeout))
+        compiling = jobs.for_task(CompileJob, task, sides, inputs=[spec], interprets=False)
+        result = _succeeded(task, jobs.run(task.python, compiling, progress, timeout))
         launches = result.launches
         if not any(launches.values()):
             raise SetupError(
@@ -67,9 +69,9 @@ def taken(task: Task, progress: Progress, case: int | None = None, timeout: floa
     profile = Profile(
         "ncu" if tool else "compile",
         {side: [bottleneck.diagnose(launch) for launch in found] for side, found in launches.items()},
-        probe.case,
+        spec.case,
         reports,
-        fingerprint.with_imports(task, known, result.digests),
+        fingerprint.extended(task, known, result.code, result.data, result.variables),
         f"edit {files.shown(task.path / 'solution')}/, then " + task.command('bench -m "HYPOTHESIS"'),
     )
     store.keep("profile", known.solution, profile)
@@ -82,6 +84,6 @@ def _succeeded(task: Task, result: jobs.JobResult) -> jobs.JobResult:
             f"Not profiled, because the solution failed: {result.failure.message}.",
             f"Fix it; `{task.command('bench')}` tells more.",
         )
-    if result.unchecked:
-        raise SetupError(f"Not profiled: {result.unchecked}.", "Run this on a GPU with Nsight Compute.")
+    if result.skip:
+        raise SetupError(f"Not profiled: {result.skip.message}.", "Run this on a GPU with Nsight Compute.")
     return result

@@ -1,6 +1,7 @@
 """The pull request's text, and the same as a page. Both hold only fresh evidence, and say what is missing."""
 
 import base64
+from dataclasses import replace
 from typing import Any
 
 from ako.common import files
@@ -8,10 +9,13 @@ from ako.common.errors import SetupError
 from ako.common.records.bench import Bench
 from ako.common.records.cases import label
 from ako.common.records.common import Evidence, Progress
-from ako.common.records.stages import Validation, Written
+from ako.common.records.stages import Port, Validation, Written
 from ako.git import patches
+from ako.git.repo import Repo
 from ako.reporting import charts, formatting
-from ako.stages import port, profile, upstream, validate
+from ako.stages import profile, upstream, validate
+from ako.stages.port import ported
+from ako.stages.port.ported import Versions
 from ako.system import resources
 from ako.task import Task, fingerprint, history, transaction
 from ako.task.history import History
@@ -19,7 +23,7 @@ from ako.task.history import History
 _IMAGES = "REPORT-images"
 
 
-def _bench(task: Task, now: Evidence, validation: Validation | None) -> Bench:
+def _bench(task: Task, now: Evidence, validation: Validation | None, remedy: str) -> Bench:
     if found := validation and validation.bench:
         return found
     if found := fingerprint.fresh_bench(task, now, True) or fingerprint.fresh_bench(task, now, False):
@@ -28,8 +32,25 @@ def _bench(task: Task, now: Evidence, validation: Validation | None) -> Bench:
         "The evidence is stale: the solution, the task, the host or the machine has changed since the last run."
         if any(entry.kind == "bench" for entry in History(task.path).entries())
         else "There is nothing to report yet.",
-        f"Check and time the solution: {task.command('bench --full')}",
+        f"Check and time it: {task.command(remedy)}",
     )
+
+
+def _subject(task: Task, versions: Versions, port: Port | None) -> str | None:
+    """Say which code of the host was measured, and against which."""
+    if not task.host:
+        return None
+    repo = Repo(task.host.path)
+    head = str(repo.resolve())[:10]
+    if not versions.parent:
+        return f"Measured on the host's files at {head}, against the same files without the port."
+    first, last, parent = (commit[:10] for commit in (versions.commits[0], versions.commits[-1], versions.parent))
+    paths = ", ".join(str(path.relative_to(repo.root)) for path in repo.changed_since(parent, last))
+    branch = f" on {port.branch}" if port else ""
+    text = f"Commit {last}{branch} changes {paths}, and is compared with its parent {parent}."
+    if first != last:
+        text = f"Commits {first} to {last}{branch} change {paths}, and are compared with their parent {parent}."
+    return text if head == last else f"{text} The host's other files were those of {head}."
 
 
 def _pictures(task: Task, validation: Validation | None) -> dict[str, bytes]:
@@ -39,8 +60,9 @@ def _pictures(task: Task, validation: Validation | None) -> dict[str, bytes]:
     return {path: data for path, data in found.items() if data}
 
 
-def _page(task: Task, values: dict[str, Any], solution: files.Tree, pictures: dict[str, bytes]) -> str:
-    baseline, places = task.baseline(), task.host.files if task.host else {}
+def _page(task: Task, values: dict[str, Any], versions: Versions, pictures: dict[str, bytes]) -> str:
+    baseline, solution = versions.before, versions.after
+    places = task.host.files if task.host else {}
     changes = {places.get(n, n): (baseline.get(n), data) for n, data in solution.items() if baseline.get(n) != data}
     sources = {path: f"data:image/png;base64,{base64.b64encode(data).decode()}" for path, data in pictures.items()}
     return resources.render(
@@ -50,15 +72,21 @@ def _page(task: Task, values: dict[str, Any], solution: files.Tree, pictures: di
 
 def run(task: Task, progress: Progress, html: bool = False) -> Written:
     upstream.check(task, progress)
-    ported, solution = port.standing(task) if task.host else None, task.solution()
-    if ported and ported[1] != solution:
+    own, versions = Versions(task.baseline(), task.solution()), ported.versions(task)
+    port, port_solution = (ported.standing(task) if task.host else None) or (None, None)
+    validation, changed = validate.last(task, versions)
+    if not (port or validation or versions.commits):
+        versions = own
+    elif port and port_solution != own.after:
         progress.warn("solution/ has changed since the port. The report is about what the host holds.")
-        solution = ported[1]
-    now, validation = fingerprint.gather(task, solution), validate.fresh(task)
-    bench, profiled = _bench(task, now, validation), profile.fresh(task, now)
-    for missing, stage in ((not profiled, "profile"), (not validation, "validate")):
-        if missing:
-            progress.warn(f"The report lacks a fresh result of {stage}: {task.command(stage)}")
+    is_own = (versions.before, versions.after) == (own.before, own.after)
+    now = fingerprint.gather(replace(task, before=versions.before), versions.after)
+    bench, profiled = _bench(task, now, validation, "bench --full" if is_own else "validate"), profile.fresh(task, now)
+    if not profiled and is_own:
+        progress.warn(f"The report lacks a fresh profile: {task.command('profile')}")
+    if not validation:
+        cause = f", since {changed}" if changed else ""
+        progress.warn(f"The report lacks a fresh validation{cause}: {task.command('validate')}")
     mains = {side: formatting.main_launch(found) for side, found in profiled.sides.items() if found} if profiled else {}
     values = {
         "task": task,
@@ -68,9 +96,10 @@ def run(task: Task, progress: Progress, html: bool = False) -> Written:
         "profile_rows": formatting.profile_rows(list(mains.values())),
         "validation": validation,
         "model": validation.model if validation else None,
-        "port": ported[0] if ported else None,
+        "port": port,
+        "subject": None if versions is own else _subject(task, versions, port),
         "iterations": history.iterations(History(task.path).entries()),
-        "reported": now.solution,
+        "reported": port.solution if port else now.solution,
         "words": formatting,
         "label": label,
     }
@@ -79,6 +108,6 @@ def run(task: Task, progress: Progress, html: bool = False) -> Written:
     markdown = resources.render("report/report.md.j2", md=formatting.markdown, pictures=copies, **values)
     tree = {"REPORT.md": markdown.encode(errors="replace")} | {copies[path]: data for path, data in pictures.items()}
     if html:
-        tree["REPORT.html"] = _page(task, values, solution, pictures).encode(errors="replace")
+        tree["REPORT.html"] = _page(task, values, versions, pictures).encode(errors="replace")
     transaction.write(task.path, files.under(task.path, tree))
     return Written(str(task.path / "REPORT.md"), markdown, str(task.path / "REPORT.html") if html else None)

@@ -56,7 +56,7 @@ def of_command(command: Sequence[str], progress: Progress, budget: float | None 
             f"There is no program called {command[0]!r}.",
             "Give it and its arguments as words, as in: ako scan -- python model.py",
         )
-    with machine.turn(progress.step):
+    with machine.gpu_lock(progress.step):
         progress.step(f"Running {shown}")
         done = instrumented.run(command, Path.cwd(), python, budget or math.inf, ["scan"])
     if done.status:
@@ -75,11 +75,13 @@ def of_command(command: Sequence[str], progress: Progress, budget: float | None 
     notes = [f"The program was stopped after {budget:g} s."] if done.status is None else []
     if displaced := any(report["displaced"] for report in reports):
         progress.warn("The program started a profiler of its own, so the scan ends there. Turn it off, or use --trace.")
+    for problem in dict.fromkeys(done.unsupported):
+        progress.warn(f"The scan may be incomplete: {problem}.")
     if not totals:
         raise SetupError(
             "No kernel was seen." if displaced else "The program ran no kernel.",
             "ako sees Python processes that use torch, unless they are started with -I, -E or -S or drop PYTHONPATH."
-            + " Without a GPU it sees only their main threads." * (not machine.gpu()),
+            + ("" if machine.gpu() else " Without a GPU it sees only their main threads."),
         )
     kernels, whole = _ranked(totals, sites)
     processes = sum(bool(report["totals"]) for report in reports)

@@ -9,9 +9,9 @@ from dataclasses import replace
 from ako import executors
 from ako.common import files
 from ako.common.errors import Refusal, SetupError
-from ako.common.records.codec import from_data
+from ako.common.protocol.jobs import TuneJob
 from ako.common.records.common import Evidence, Problem, Progress
-from ako.common.records.job import TIMEOUT
+from ako.common.records.kernel import TIMEOUT
 from ako.common.records.tuning import BUDGET, Search, Tuning
 from ako.runner import jobs
 from ako.stages import upstream
@@ -24,8 +24,8 @@ def _search(task: Task, solution: files.Tree, search: Search, progress: Progress
     """A configuration that ends its worker is recorded, and a new worker goes on without it."""
     deadline, sides = time.monotonic() + search.seconds, {"baseline": task.baseline(), "solution": solution}
     while True:
-        job = jobs.job(task, "tune", sides, search=search, interprets=on_gpu)
-        result = jobs.run(task, job, progress, search.timeout)
+        job = jobs.for_task(TuneJob, task, sides, search=search, interprets=on_gpu)
+        result = jobs.run(task.python, job, progress, search.timeout)
         if not result.failure or not result.trying or result.trying in search.crashed:
             return result
         crashed = search.crashed | {result.trying: result.failure.message}
@@ -53,7 +53,7 @@ def _measured(task: Task, progress: Progress, solution: files.Tree, search: Sear
         device = threads.submit(machine.gpu)
         known = fingerprint.gather(task, solution)
     harness = {name: digest for name, digest in known.task.items() if name.endswith(".py")}
-    name = files.digest(repr([known.baseline, known.machine, harness, task.kernel]).encode())
+    name = files.digest(repr([known.baseline, known.machine, known.environment, harness, task.kernel]).encode())
     search = replace(search, journal=str(History(task.path).folder("tuning") / name))
     result = _search(task, solution, search, progress, device.result() is not None)
     if result.device == "cuda":
@@ -70,7 +70,7 @@ def run(
     executor: executors.Executor = executors.HERE,
 ) -> Tuning:
     upstream.check(task, progress)
-    with History(task.path).apart_from_loops(), History(task.path).turn("search", progress.step):
+    with History(task.path).apart_from_loops(), History(task.path).exclusive("search", progress.step):
         return _tune(task, progress, budget, fresh, timeout, executor)
 
 
@@ -86,14 +86,15 @@ def _tune(
     result, known = executor.run(work, task, progress)
     if result.failure:
         tabled = any(b"_TUNED = {\n" in data.replace(b"\r", b"") for data in solution.values())
-        hint = (
-            "If an old entry of _TUNED no longer fits the code, delete it. " * tabled + f"See: {task.command('bench')}"
-        )
+        hint = f"See: {task.command('bench')}"
+        if tabled:
+            hint = f"If an old entry of _TUNED no longer fits the code, delete it. {hint}"
         raise Refusal(f"Not tuned, because the solution is wrong: {result.failure.message}.", hint)
     if not result.tuned:
-        raise SetupError(f"It cannot be tuned here: {result.unchecked}.", "Run it on a GPU with room for every case.")
-    tuning, timed = from_data(Tuning, result.tuned["tuning"]), result.tuned["timed"]
-    changes = {name: base64.b64decode(data) for name, data in result.tuned["files"].items()}
+        cause = result.skip.message if result.skip else "the search did not finish"
+        raise SetupError(f"It cannot be tuned here: {cause}.", "Run it on a GPU with room for every case.")
+    tuning, timed = result.tuned.tuning, result.tuned.timed
+    changes = {name: base64.b64decode(data) for name, data in result.tuned.files.items()}
     notes = [] if timed else [f"There is no GPU, so they were compiled for {tuning.architecture}, and none was timed."]
     tuning = replace(
         tuning,

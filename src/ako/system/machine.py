@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ako import __version__
-from ako.common import gpulock
+from ako.common import files, locks
 from ako.common.errors import SetupError
 from ako.common.records.stages import Gpu, Machine
 from ako.system import process
@@ -108,12 +108,10 @@ def gpu() -> Gpu | None:
     return None
 
 
-def turn(on_wait: Callable[[str], None]) -> AbstractContextManager[None]:
+def gpu_lock(on_wait: Callable[[str], None]) -> AbstractContextManager[None]:
     """The GPU for a user's program alone."""
     device = gpu()
-    return gpulock.turn(
-        device.uuid if device else None, True, lambda: on_wait("Waiting for another run to leave the GPU")
-    )
+    return locks.gpu(device.uuid if device else None, True, lambda: on_wait("Waiting for the GPU lock"))
 
 
 def _ours(pid: int) -> bool:
@@ -149,21 +147,29 @@ def search_path(python: str) -> tuple[str, list[str]]:
     return version, path
 
 
+def _listing(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
 def versions(python: str) -> dict[str, str]:
     version, path = search_path(python)
     found = {"python": version}
     for folder in path:
-        with suppress(OSError):
-            for name in os.listdir(folder):
-                if (match := re.fullmatch(r"(?:pytorch_)?(\w+)-(.+)\.dist-info", name)) and match[1] in _LIBRARIES:
-                    found.setdefault(match[1], match[2])
+        for name in _listing(folder):
+            if (match := re.fullmatch(r"(?:pytorch_)?(\w+)-(.+)\.dist-info", name)) and match[1] in _LIBRARIES:
+                found.setdefault(match[1], match[2])
     return found
 
 
 def identity(python: str) -> dict[str, str]:
     """What a measurement depends on, of this machine."""
     device = gpu()
-    return {**({"gpu": device.name, "driver": device.driver} if device else {}), **versions(python), "ako": __version__}
+    installed = [name for folder in search_path(python)[1] for name in _listing(folder) if name.endswith(".dist-info")]
+    found = versions(python) | {"packages": files.digest(repr(sorted(set(installed))).encode()), "ako": __version__}
+    return {"gpu": device.name, "driver": device.driver, **found} if device else found
 
 
 def tool(name: str) -> str | None:

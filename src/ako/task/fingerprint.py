@@ -1,7 +1,11 @@
 """Tying a result to what it was measured on, and telling when it has gone stale."""
 
 import os
+import re
+import string
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from ako.common import files
 from ako.common.records.bench import Bench
@@ -9,6 +13,15 @@ from ako.common.records.common import Evidence
 from ako.system import machine
 from ako.task import TASK_FILE, Task
 from ako.task.history import History
+
+# Libraries read these themselves, many in native code.
+_LIBRARY_SETTINGS = ("TRITON_", "TORCH", "PYTORCH_", "CUDA_", "CUBLAS", "CUDNN_", "NVIDIA_TF32")
+_IGNORED = ("CUDA_VISIBLE_DEVICES", "TRITON_INTERPRET", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
+
+
+def _variables(names: Iterable[str]) -> dict[str, str]:
+    """Hash the variables' values, which may be secrets."""
+    return {name: files.digest_of(os.environb.get(os.fsencode(name))) for name in sorted(names)}
 
 
 def gather(task: Task, solution: files.Tree) -> Evidence:
@@ -21,11 +34,31 @@ def gather(task: Task, solution: files.Tree) -> Evidence:
         solution=files.tree_digest(solution),
         task={name: files.file_digest(task.path / name) for name in names if (task.path / name).is_file()},
         machine=machine.identity(task.python),
+        environment=_variables(
+            name for name in os.environ if name.startswith(_LIBRARY_SETTINGS) and name not in _IGNORED
+        ),
     )
 
 
-def with_imports(task: Task, known: Evidence, digests: dict[str, str]) -> Evidence:
-    return replace(known, imported={os.path.relpath(path, task.path): digest for path, digest in digests.items()})
+def extended(
+    task: Task, known: Evidence, code: Mapping[str, str], data: Mapping[str, str], variables: Iterable[str]
+) -> Evidence:
+    """Add what a run turned out to read. `code` and `data` map absolute paths to hashes."""
+    imported, read = ({os.path.relpath(p, task.path): digest for p, digest in found.items()} for found in (code, data))
+    environment = known.environment | _variables(variables)
+    return replace(known, imported=known.imported | imported, read=known.read | read, environment=environment)
+
+
+def with_commands(task: Task, known: Evidence, commands: Iterable[tuple[str, Path]]) -> Evidence:
+    """Add the files and variables that shell commands name. Each comes with the folder that it runs in."""
+    data, variables = {}, set[str]()
+    for command, cwd in commands:
+        variables.update(re.findall(r"\$\{?([A-Za-z_]\w*)", command))
+        for parts in re.findall(r""""([^"]*)"|'([^']*)'|([^\s"'=;&|<>()]+)""", command):
+            word = string.Template("".join(parts)).safe_substitute(os.environ | {"AKO_TASK": str(task.path)})
+            if os.path.isfile(path := cwd / files.typed(word.partition("::")[0])):
+                data[str(path)] = files.file_digest(path)
+    return extended(task, known, {}, data, variables)
 
 
 def staleness(task: Task, then: Evidence, now: Evidence) -> str | None:
@@ -38,9 +71,12 @@ def staleness(task: Task, then: Evidence, now: Evidence) -> str | None:
         if then.task.get(name) != now.task.get(name):
             return f"{name} changed"
     if then.machine != now.machine:
-        return "the GPU or a library changed"
-    for name, digest in then.imported.items():
-        if files.file_digest(task.path / name) != digest:
+        return "the GPU, a library or ako changed"
+    for name, digest in _variables({*then.environment, *now.environment}).items():
+        if then.environment.get(name) != digest:
+            return f"${name} changed"
+    for name, digest in (then.imported | then.read).items():
+        if files.file_digest(Path(os.path.normpath(task.path / name))) != digest:
             return f"{name} changed"
     return None
 
@@ -51,3 +87,9 @@ def fresh_bench(task: Task, now: Evidence, full: bool) -> Bench | None:
         if (bench.depth == "full" or not full or bench.verdict == "wrong") and not staleness(task, bench.evidence, now):
             return bench
     return None
+
+
+def reusable_bench(task: Task, solution: files.Tree, full: bool) -> Bench | None:
+    """Return the newest fresh run, unless its surroundings decided its verdict."""
+    bench = fresh_bench(task, gather(task, solution), full)
+    return bench if bench and bench.conclusive else None

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from ako.common import files
-from ako.common.records.job import BOUNDS, Tolerance
+from ako.common.records.kernel import BOUNDS, Tolerance
 from ako.common.records.model import MILLISECONDS, Metric, Model
-from ako.common.records.stages import GATES
+from ako.common.records.stages import GATES, SUBCHECKS
 from ako.task import schema
 from ako.task.document import Value, nearest
 from ako.task.model import Validate
@@ -24,8 +24,8 @@ def read(value: Value, folder: Path) -> Validate:
     keys = schema.entries(value, "validate")
     tests, allowed = (keys[key].items() if key in keys else [] for key in ("tests", "allow_skip"))
     for item in allowed:
-        if item.text() not in GATES:
-            item.fail(f"names `{item.text()}`, which is no gate", nearest(item.text(), GATES))
+        if item.text() not in (*GATES, *SUBCHECKS):
+            item.fail(f"names `{item.text()}`, which is no gate or check", nearest(item.text(), (*GATES, *SUBCHECKS)))
     return Validate(
         tests=[item.text() for item in tests],
         model=_model(keys["model"], folder) if "model" in keys else None,

@@ -8,14 +8,13 @@ loop.json       the agent loop, until it ends
 pending/        a change that is under way
 """
 
-import fcntl
 import functools
 import itertools
 import json
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
@@ -55,14 +54,14 @@ class History:
 
     def locked(self) -> AbstractContextManager[None]:
         """Keep other commands on this task out while numbers are handed out and files are written."""
-        return locks.holding(self.folder(".") / "lock")
+        return locks.reentrant(self.folder(".") / "lock")
 
     def is_ours(self) -> bool:
         return self.path / "lock" in locks.held()
 
-    def turn(self, work: str, on_wait: Callable[[str], None]) -> AbstractContextManager[None]:
+    def exclusive(self, work: str, on_wait: Callable[[str], None]) -> AbstractContextManager[None]:
         """For long work, of which a task takes one at a time."""
-        return locks.holding(self.folder(".") / f"{work}.lock", lambda: on_wait(f"Waiting for another {work} to end"))
+        return locks.reentrant(self.folder(".") / f"{work}.lock", lambda: on_wait(f"Waiting for another {work} to end"))
 
     def snapshot(self, tree: files.Tree) -> Path:
         """A folder that holds exactly `tree`. Its name is the tree's hash."""
@@ -89,13 +88,15 @@ class History:
         return max((entry.run for entry in self.entries()), default=0) + 1
 
     def record_file(self, run: int, record: Any) -> dict[Path, bytes]:
-        return {self.folder("runs") / f"{run}.json": json.dumps(to_data(record), indent=1).encode()}
+        return {self.folder("runs") / f"{run}.json": json.dumps(to_data(record, reversible=True), indent=1).encode()}
 
     def additions(self, run: int, kind: str, solution: str, record: Any, **summary: Any) -> dict[Path, bytes]:
         """The files that store a run. Write them inside `locked`, with the number from `next_run`."""
         entry = Entry(run, kind, datetime.now(UTC).isoformat(timespec="seconds"), solution, **summary)
         index = self.index()
-        index += b"\n" * (index[-1:] not in (b"", b"\n")) + json.dumps(to_data(entry)).encode() + b"\n"
+        if index and not index.endswith(b"\n"):  # a line was cut short
+            index += b"\n"
+        index += json.dumps(to_data(entry)).encode() + b"\n"
         return self.record_file(run, record) | {self.path / "index.jsonl": index}
 
     def keep(self, kind: str, solution: str, record: Any, **summary: Any) -> int:
@@ -126,13 +127,13 @@ class History:
 
         Its own agent may go ahead. Commands share the lock, and a loop holds it alone.
         """
-        with (self.folder(".") / "loop.lock").open("w+") as lock:
-            try:
-                if loop or not os.environ.get(INSIDE):
-                    fcntl.flock(lock, (fcntl.LOCK_EX if loop else fcntl.LOCK_SH) | fcntl.LOCK_NB)
-            except BlockingIOError:
-                other = "Another loop or command" if loop else "A loop"
-                raise Refusal(f"{other} is at work on this task.", "Wait for it, or interrupt it.") from None
+
+        def refuse() -> None:
+            other = "Another loop or command" if loop else "A loop"
+            raise Refusal(f"{other} is running on this task.", "Wait for it, or interrupt it.")
+
+        path, agent = self.folder(".") / "loop.lock", not loop and os.environ.get(INSIDE)
+        with nullcontext() if agent else locks.locked(path, shared=not loop, on_wait=refuse):
             yield
 
     def latest(self, name: str, kind: type[T], solution: str | None = None) -> Iterator[T]:
@@ -167,11 +168,13 @@ def next_iteration(entries: list[Entry]) -> int:
 
 def standing(entries: list[Entry]) -> list[Entry]:
     """The iterations that were correct, and that no later run has shown to be wrong."""
-    wrong = {entry.solution: entry.run for entry in entries if entry.verdict == "wrong"}
+    wrong = {entry.solution: entry.run for entry in entries if entry.verdict == "wrong" and entry.conclusive}
     return [
         entry
         for entry in iterations(entries)
-        if entry.kind == "bench" and entry.verdict != "unchecked" and wrong.get(entry.solution, 0) < entry.run
+        if entry.kind == "bench"
+        and entry.verdict not in ("unchecked", "wrong")
+        and wrong.get(entry.solution, 0) < entry.run
     ]
 
 

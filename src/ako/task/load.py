@@ -12,7 +12,7 @@ from ako.common import files
 from ako.common.errors import SetupError
 from ako.common.records.capture import Usage
 from ako.common.records.cases import DTYPES, Case, dtype_name, is_size
-from ako.common.records.job import BOUNDS, Kernel, Tolerance
+from ako.common.records.kernel import BOUNDS, Kernel, Tolerance
 from ako.common.records.tuning import Space
 from ako.git import urls
 from ako.task import document, gates, schema, space, transaction

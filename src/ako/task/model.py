@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from ako.common import files
 from ako.common.errors import SetupError
 from ako.common.records.capture import Usage
-from ako.common.records.job import Kernel
+from ako.common.records.kernel import Kernel
 from ako.common.records.model import Model
 from ako.common.records.tuning import Space
 from ako.common.source import csource
@@ -56,13 +56,14 @@ class Task:
     tune: Space = field(default_factory=Space)
     peers: dict[str, Peer] = field(default_factory=dict)
     usage: Usage | None = None
+    before: files.Tree | None = None  # takes the place of input/, where the host has moved on
 
     @property
     def python(self) -> str:
         return (self.host and self.host.python) or sys.executable
 
     def baseline(self) -> files.Tree:
-        return self._portable(files.read_tree(self.path / "input"))
+        return self._portable(files.read_tree(self.path / "input")) if self.before is None else self.before
 
     def solution(self) -> files.Tree:
         """The solution's files. One that it lacks counts as unchanged."""
@@ -74,10 +75,20 @@ class Task:
             )
         return baseline | own
 
+    def require_filled_in(self) -> None:
+        """Refuse a harness that still holds one of ako's guesses or placeholders."""
+        path = self.path / self.kernel.inputs.rpartition(":")[0]
+        for number, line in enumerate((files.read(path) or b"").splitlines(), 1):
+            if b"# FILL IN" in line:
+                raise SetupError(
+                    f"The task is broken: {files.shown(path)}, line {number}, is still marked FILL IN.",
+                    "Give the arguments there the values that the host passes, then delete the mark.",
+                )
+
     def unmapped_files(self) -> list[str]:
         """Source files in solution/ that have no place in the host."""
         tree = files.read_tree(self.path / "solution")
-        return [name for name in tree if name.endswith((".py", *csource.SUFFIXES)) and name not in self._portable(tree)]
+        return [name for name in tree if csource.is_code(name) and name not in self._portable(tree)]
 
     def command(self, words: str) -> str:
         """An ako command for this task, as the user would type it from here."""

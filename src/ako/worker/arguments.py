@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from ako.worker.compat.torch import python_function
 from ako.worker.loading.sides import Side
 
 Visit = Callable[[str, Any], Any]
@@ -91,7 +92,7 @@ def extent(tensor: torch.Tensor) -> int:
 class Arguments:
     values: dict[str, Any]
     by_name: bool
-    owner: Side  # the side whose classes the values are made of
+    owner: Side | None = None  # the side whose classes the values are made of
 
     @classmethod
     def of(cls, made: Any, side: Side) -> "Arguments":
@@ -100,28 +101,24 @@ class Arguments:
             return cls(dict(made), True, side)
         made = made if isinstance(made, tuple | list) else [made]
         try:
-            parameters = inspect.signature(getattr(side.entry, "_init_fn", side.entry)).parameters.values()
+            parameters = inspect.signature(python_function(side.entry)).parameters.values()
             names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
         except (TypeError, ValueError):
             names = []
         return cls({names[i] if i < len(names) else f"args[{i}]": item for i, item in enumerate(made)}, False, side)
-
-    def give(self, function: Callable[..., Any]) -> Any:
-        return function(**self.values) if self.by_name else function(*self.values.values())
 
     def map(self, visit: Visit, side: Side | None = None) -> "Arguments":
         side = side or self.owner
         values = {name: rebuild(value, name, visit, side) for name, value in self.values.items()}
         return Arguments(values, self.by_name, side)
 
+    def for_side(self, side: Side) -> "Arguments":
+        """Return the same tensors, in containers of `side`'s own classes."""
+        return self.map(lambda _, leaf: leaf, side)
+
     def leaves(self) -> dict[str, Any]:
         nested = (leaves(value, name, self.owner) for name, value in self.values.items())
         return {key: leaf for found in nested for key, leaf in found.items()}
-
-    def results(self, returned: Any, mutates: list[str]) -> dict[str, Any]:
-        """All that a call on these arguments gave: what it returned, and what it may write."""
-        written = {name: leaf for name, leaf in self.leaves().items() if belongs(name, mutates)} if mutates else {}
-        return leaves(returned, RESULT, self.owner) | written
 
     def tensors(self) -> dict[str, torch.Tensor]:
         return {name: leaf for name, leaf in self.leaves().items() if is_dense(leaf)}

@@ -1,11 +1,13 @@
-"""The ways in which a check ends early, and how an exception in a user's code is put into words."""
+"""The exceptions that end a check early, and how an exception in a user's code is classified and described."""
 
+import ast
+import linecache
 import re
 import traceback
 from pathlib import Path
 
-from ako.common.records.bench import Failure
-from ako.worker.languages.cpp.diagnostics import CompilerError
+from ako.common.records.ids import Check, SkipReason
+from ako.common.records.inputs import Cause, Failure, Skip
 
 _LIBRARY = re.compile(r"/(torch|triton|numpy|importlib|tvm_ffi)/(?!.*\.ako/)|<frozen ")
 _BUILD_COPY = re.compile(r"\S*/[0-9a-f]{16}/copy/\d+/")  # C++ names its file by where it was built
@@ -13,40 +15,51 @@ _WORKER = str(Path(__file__).parent)
 _NO_MEMORY = re.compile(
     r"CU(?:BLAS|DNN)_STATUS_\w*ALLOC\w*_FAILED|(?:CUDA error|\[CUDA\]): out of memory|CPUAllocator: can't allocate"
 )
-_NEEDS_GPU = re.compile(r"cuda|nvidia|\bgpu\b|active drivers?|in interpreter mode|not checkable", re.I)
+# What torch, Triton, the CUDA runtime and C++ argument checks say where there is no GPU.
+_NO_GPU = re.compile(
+    r"not compiled with CUDA|Found no NVIDIA driver|No CUDA GPUs are available|\b0 active drivers|libcuda\.so"
+    r"|no CUDA-capable device|CUDA driver version is insufficient|'torch\._C' has no attribute '_cuda"
+    r"|with arguments from the '(CPU|CUDA)' backend|not supported in interpreter mode|\(cpu tensor\?\)"
+    r"|Cannot access accelerator device|(?i:(must be|expected)( on)?( an?)? cuda (tensor|device))"
+)
+_TESTS_FOR_GPU = re.compile(r"\.is_cuda\b|\bis_cuda\(|cuda\.is_available\(|\.type (==|!=|in|not in) \W*cuda\b")
+_CAUSES: dict[str, Cause] = {
+    "solution": "solution",
+    "baseline": "baseline",
+    "harness": "harness",
+    "reference": "harness",
+}
 
 
 class Wrong(Exception):
-    """A result, or what a call did besides, is not right."""
+    """A call's results or side effects failed a check."""
 
-    def __init__(self, check: str, message: str, worst: str = "", where: str = "", detail: str = "") -> None:
+    def __init__(self, check: Check, message: str, worst: str = "", where: str = "", detail: str = "") -> None:
         super().__init__(message)
         self.failure = Failure(check, message, None, worst, where, detail)
         self.side = "solution"
 
 
-class Finding(Exception):
-    """The input does not count: the harness cannot make it, or the baseline does not get it right."""
+class Skipped(Exception):
+    """An input or a job cannot be checked."""
 
-    def __init__(self, message: str, detail: str = "") -> None:
+    def __init__(self, reason: SkipReason, cause: Cause, message: str) -> None:
         super().__init__(message)
-        self.detail = detail
+        self.skip = Skip(reason, cause, message)
 
 
-class Declined(Finding):
-    """The harness says that there is no such input."""
+class Finding(Skipped):
+    """The baseline or the harness fails on an input. On one of the task's own cases, the task is broken."""
+
+    def __init__(self, cause: Cause, message: str, detail: str = "", hint: str = "") -> None:
+        super().__init__(SkipReason.FAILS, cause, message)
+        self.detail, self.hint = detail, hint
 
 
-class Random(Finding):
-    """The baseline's results depend on random numbers that it draws itself."""
-
-
-class Uncheckable(Exception):
-    """This machine cannot run the input."""
-
-
-class NoRoom(Uncheckable):
-    """The device's memory ran out."""
+class CompilerError(RuntimeError):
+    def __init__(self, message: str, excerpt: str = "") -> None:
+        super().__init__(message)
+        self.excerpt = excerpt
 
 
 class ContextLost(Exception):
@@ -99,12 +112,45 @@ def detail(error: BaseException) -> str:
 
 
 def lacks_memory(error: BaseException) -> bool:
-    """Whether the device was full. Only torch's allocator for the GPU says so by the exception's type."""
-    return any(type(c).__name__ == "OutOfMemoryError" or _NO_MEMORY.search(str(c)) for c in causes(error))
+    """Tell whether the device was full. Most libraries say so only in their message."""
+    return any(
+        type(cause).__name__ in ("OutOfMemoryError", "MemoryError") or _NO_MEMORY.search(str(cause))
+        for cause in causes(error)
+    )
+
+
+def _guards(frame: traceback.FrameSummary) -> list[ast.expr] | None:
+    """Return the conditions under which a `raise` or `assert` fails. None for any other statement."""
+    try:
+        nodes = ast.walk(ast.parse("".join(linecache.getlines(frame.filename))))
+    except (SyntaxError, ValueError):
+        return None
+    around = [n for n in nodes if isinstance(n, ast.stmt) and n.lineno <= (frame.lineno or 0) <= (n.end_lineno or 0)]
+    if not any(isinstance(node, ast.Raise | ast.Assert) for node in around):
+        return None
+    return [node.test for node in around if isinstance(node, ast.If | ast.Assert)][-1:]
 
 
 def needs_gpu(error: BaseException) -> bool:
-    """Whether an exception on a CPU says more about the machine than about the code."""
-    asserted = [frame.line or "" for frame in _frames(error)[-1:] if isinstance(error, AssertionError)]
-    said = [] if isinstance(error, CompilerError) else [str(causes(error)[-1])]
-    return any(_NEEDS_GPU.search(text) for text in [*said, *asserted])
+    """Tell whether the lack of a GPU caused an exception. The word "cuda" in a user's message is no evidence."""
+    first = causes(error)[-1]
+    frames = traceback.extract_tb(first.__traceback__)
+    if not frames or isinstance(first, CompilerError | NameError | SyntaxError):
+        return False
+    if "/torch/cuda/" in frames[-1].filename and not isinstance(first, TypeError):
+        return True
+    if frames[-1] in _frames(first) and (guards := _guards(frames[-1])) is not None:
+        return any(_TESTS_FOR_GPU.search(ast.unparse(guard)) for guard in guards)
+    return bool(_NO_GPU.search(str(first)))
+
+
+def excuse(error: BaseException, who: str, on_gpu: bool) -> Skipped | None:
+    """Return the skip for an exception that this machine caused, while the code of `who` ran."""
+    cause = _CAUSES.get(who, "environment")
+    if skipped := next((found for found in causes(error) if isinstance(found, Skipped)), None):
+        return Skipped(skipped.skip.reason, skipped.skip.cause, str(skipped))
+    if lacks_memory(error):
+        return Skipped(SkipReason.OUT_OF_MEMORY, cause, f"the {who} ran out of memory")
+    if not on_gpu and needs_gpu(error):
+        return Skipped(SkipReason.NEEDS_GPU, cause, f"not checkable here, the {who} needs a GPU: {summary(error)}")
+    return None

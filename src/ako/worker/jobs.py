@@ -1,157 +1,170 @@
-"""The jobs that a worker does. It does one, and ends."""
+"""Does the one job that a worker is given."""
 
+import functools
 import os
 import socket
 import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import torch
 
 from ako.common.errors import SetupError
-from ako.common.records.bench import Outcome
-from ako.common.records.job import TIMED
+from ako.common.protocol import events, jobs
+from ako.common.records.ids import Check, Mutation, SkipReason
+from ako.common.records.inputs import Outcome, Skip, case_input, timed_input
+from ako.common.records.stages import ApiProblem
 from ako.worker import outputs, peers
 from ako.worker.channel import Channel
 from ako.worker.checks import dynamo, mutations
-from ako.worker.checks.checker import Checker, case_input
-from ako.worker.compat.triton import interpreter
-from ako.worker.faults import ContextLost, Finding, Uncheckable, Wrong
-from ako.worker.languages.triton import compiler, launches
+from ako.worker.checks.checker import Checker
+from ako.worker.compat import PrivateApi
+from ako.worker.compat import torch as torch_compat
+from ako.worker.compat import triton as triton_compat
+from ako.worker.devices import Device
+from ako.worker.devices.cpu import CpuDevice
+from ako.worker.devices.cuda import CudaDevice
+from ako.worker.faults import ContextLost, Finding, Skipped, Wrong
+from ako.worker.languages.triton import compiler
 from ako.worker.loaded_task import LoadedTask
 from ako.worker.timers.measure import measure
 from ako.worker.tuning.search import tune
 
 
-def _bench(task: LoadedTask) -> None:
-    channel, job, checker = task.channel, task.job, Checker(task)
-    checker.run()
-    cases = [spec.case for spec in job.probes if spec.twist == TIMED] if job.probes else checker.passed
-    for case in cases:
+def _bench(task: LoadedTask, job: jobs.BenchJob) -> None:
+    channel, checker = task.channel, Checker(task)
+    checker.run(job)
+    if job.inputs:
+        timed = [spec for spec in job.inputs if spec.mutation == Mutation.TIMED]
+    else:
+        timed = [timed_input(case, job.seed) for case in checker.timeable]
+    channel.send(events.Planned(timed, complete=True))
+    for spec in timed:
+        skip = None
         try:
-            with task.turn(alone=True):
-                channel.send("timing starts")
-                channel.send("timing", timing=measure(task, case, len(cases)))
-        except (Uncheckable, torch.OutOfMemoryError) as reason:
-            cause = reason if isinstance(reason, Uncheckable) else "its copies do not fit the GPU's memory"
-            channel.note(f"{case_input(case).name} was not timed: {cause}.")
-        task.release()
-    _send_trace(task)
-    if job.depth == "full" and checker.passed:
-        dynamo.warn_of_break(task, case_input(checker.passed[0]))
+            with task.lock.held(exclusive=True):
+                channel.send(events.TimingStarted())
+                channel.send(events.Timed(measure(task, spec.case, len(timed))))
+        except Skipped as skipped:
+            skip = skipped.skip
+        except torch.OutOfMemoryError:
+            skip = Skip(SkipReason.OUT_OF_MEMORY, "environment", "its copies do not fit the GPU's memory")
+        channel.send(Outcome(spec, skip))
+        task.device.release()
+    task.send_trace()
+    if job.depth == "full" and checker.timeable:
+        with suppress(Skipped):
+            dynamo.warn_of_break(task, case_input(checker.timeable[0]))
 
 
-def _imports(task: LoadedTask) -> None:
+def _import_all(task: LoadedTask, job: jobs.ImportJob) -> None:
     side = task.solution
-    task.channel.doing(side.name, "importing the task's files")
-    for file in task.job.files:
+    task.channel.running(side.name, "importing the task's files")
+    for file in job.files:
         if file.endswith(".py") and os.path.isfile(os.path.join(side.folder, file)):
-            with task.running(side, "import", f"{file} cannot be imported:"):
+            with task.running(side, Check.IMPORT, f"{file} cannot be imported:"):
                 side.module(file)
 
 
-def _launch(task: LoadedTask) -> None:
-    """One call between the marks that a profiler waits for."""
-    side, spec = task.solution, task.job.probes[0]
-    with task.turn(alone=True):
-        arguments = task.inputs(spec)
+def _profile(task: LoadedTask, job: jobs.ProfileJob) -> None:
+    """Make one call between the marks that a profiler waits for."""
+    side, spec = task.solution, job.inputs[0]
+    with task.lock.held(exclusive=True):
+        arguments = task.harness.inputs(spec)
         warm, marked = arguments.cloned(side), arguments.cloned(side)
-        task.channel.doing(side.name, f"profiling the {side.name}", spec)
+        task.channel.running(side.name, f"profiling the {side.name}", spec)
         with task.running(side):
-            warm.give(side.entry)
+            task.invoke(side, warm)
             torch.cuda.synchronize()
             torch.cuda.profiler.start()
-            marked.give(side.entry)
+            task.invoke(side, marked)
             torch.cuda.synchronize()
             torch.cuda.profiler.stop()
 
 
-def _compile(task: LoadedTask) -> None:
-    spec = task.job.probes[0]
-    arguments = task.inputs(spec)
+def _compile(task: LoadedTask, job: jobs.CompileJob) -> None:
+    arguments = task.harness.inputs(job.inputs[0])
     for side in task.sides.values():
-        task.channel.doing(side.name, f"compiling the {side.name}", spec)
-        given = arguments.cloned(side)
+        task.channel.running(side.name, f"compiling the {side.name}", job.inputs[0])
         with task.running(side):
-            found = compiler.compiled_by(lambda: given.give(side.entry))  # noqa: B023
-        task.channel.send("launches", side=side.name, launches=found)
+            found = compiler.compiled_by(functools.partial(task.invoke, side, arguments.cloned(side)))
+        task.channel.send(events.Compiled(side.name, found))
 
 
-def _sanitize(task: LoadedTask) -> None:
-    """Plain calls without guard bands, each tensor an allocation of its own, for compute-sanitizer to watch."""
-    for spec in (spec for spec in task.job.probes if spec.name not in task.job.skip):
-        with task.turn(alone=False), suppress(Finding, Uncheckable):
-            arguments = mutations.apply(task.inputs(spec), spec, task.kernel.fixed)
-            for side in task.sides.values():
-                given = arguments.cloned(side)
-                task.channel.doing(side.name, f"compute-sanitizer on {spec.name}", spec)
-                with task.running(side, "sanitizer"):
-                    given.give(side.entry)
-                    torch.cuda.synchronize()
-            task.channel.send("outcome", outcome=Outcome(spec, "passed"))
+def _sanitize(task: LoadedTask, job: jobs.SanitizeJob) -> None:
+    """Make plain calls without guard bands, each tensor an allocation of its own."""
+    task.channel.send(events.Planned(job.inputs, complete=True))
+    for spec in (spec for spec in job.inputs if spec.key not in job.done):
+        try:
+            with task.lock.held(exclusive=False):
+                arguments = mutations.apply(task.harness.inputs(spec), spec, task.kernel.fixed)
+                for side in task.sides.values():
+                    given = arguments.cloned(side)
+                    task.channel.running(side.name, f"compute-sanitizer on {spec.name}", spec)
+                    with task.running(side, Check.SANITIZER):
+                        task.invoke(side, given)
+                        torch.cuda.synchronize()
+            task.channel.send(Outcome(spec))
+        except Skipped as skipped:
+            task.channel.send(Outcome(spec, skipped.skip))
 
 
-_JOBS: dict[str, Callable[[LoadedTask], None]] = {
-    "bench": _bench,
-    "imports": _imports,
-    "launch": _launch,
-    "compile": _compile,
-    "sanitize": _sanitize,
-    "peers": peers.compare,
-    "tune": tune,
+def _probe(channel: Channel, device: Device) -> None:
+    apis = [api for module in (torch_compat, triton_compat) for api in vars(module).values()]
+    used = [api for api in apis if isinstance(api, PrivateApi) and api.device in (None, device.name)]
+    channel.send(events.Probed([ApiProblem(api.id, problem) for api in used if (problem := api.probe())]))
+
+
+_TASK_JOBS: dict[type, Callable[[LoadedTask, Any], None]] = {
+    jobs.BenchJob: _bench,
+    jobs.ImportJob: _import_all,
+    jobs.ProfileJob: _profile,
+    jobs.CompileJob: _compile,
+    jobs.SanitizeJob: _sanitize,
+    jobs.PeersJob: peers.compare,
+    jobs.TuneJob: tune,
 }
 
 
-def _send_trace(task: LoadedTask) -> None:
-    coverage, folders = task.coverage, tuple(side.folder + os.sep for side in task.sides.values())
-    digests = {path: digest for side in task.sides.values() for path, digest in side.overlay.digests.items()}
-    task.channel.send(
-        "trace",
-        imported=coverage.imported,
-        lines=sorted(coverage.lines),
-        kernels=sorted(coverage.kernels),
-        digests={path: digest for path, digest in digests.items() if not path.startswith(folders)},
-    )
-
-
-def _work(channel: Channel) -> None:
-    if channel.job.kind == "compile" or not (channel.job.interprets or torch.cuda.is_available()):
-        compiler.pretend()
-    elif launches.INTERPRETED:
-        interpreter.patch()
-    device = "cpu" if launches.INTERPRETED or not torch.cuda.is_available() else "cuda"
-    channel.send("ready", device=device)
-    if channel.job.kind == "outputs":  # it needs neither side
-        outputs.compare(channel)
-        return
-    task = LoadedTask(channel, device)
-    try:
-        task.load()
-        _JOBS[channel.job.kind](task)
-        _send_trace(task)
-    except Wrong as wrong:
-        channel.send("failed", failure=wrong.failure, side=wrong.side)
-        _send_trace(task)
-    except ContextLost:
-        channel.send("again")
-        _send_trace(task)
-    except Finding as finding:
-        raise SetupError(f"The task is broken: {finding}", "Fix the harness.") from finding
+def _work(job: jobs.Job, channel: Channel) -> None:
+    on_gpu = not triton_compat.interpreting() and torch.cuda.is_available()
+    device: Device = CudaDevice() if on_gpu else CpuDevice()
+    channel.send(events.Ready(device.name))
+    if isinstance(job, jobs.CompileJob) or not (job.interprets or on_gpu):
+        triton_compat.OfflineDriver().activate()
+    if isinstance(job, jobs.OutputsJob):
+        outputs.compare(job, channel)
+    elif isinstance(job, jobs.TaskJob):
+        task = LoadedTask(job, channel, device)
+        try:
+            task.load()
+            _TASK_JOBS[type(job)](task, job)
+        finally:
+            task.send_trace()
+    else:
+        _probe(channel, device)
 
 
 def answer(connection: socket.socket) -> None:
-    """Do the job that arrives on `connection`. Every way for it to end is told there, except the process's death."""
+    """Do the job that arrives on `connection`, and report there how it ended."""
     channel = Channel(connection)
     try:
-        _work(channel)
-    except Uncheckable as reason:
-        channel.send("unchecked", reason=str(reason))
+        _work(channel.job, channel)
+    except Wrong as wrong:
+        channel.send(events.Failed(wrong.failure, wrong.side))
+    except ContextLost:
+        channel.send(events.Restart())
+    except Finding as finding:
+        channel.send(events.TaskBroken(f"The task is broken: {finding}", "Fix the harness."))
+    except Skipped as skipped:
+        channel.send(events.JobSkipped(skipped.skip))
     except SetupError as error:
-        channel.send("broken", message=error.message, hint=error.hint)
+        channel.send(events.TaskBroken(error.message, error.hint))
     except Exception as error:
-        channel.send("error", summary=f"{type(error).__name__}: {error}", traceback=traceback.format_exc())
+        channel.send(events.InternalError(f"{type(error).__name__}: {error}", traceback.format_exc()))
     for stream in (sys.stdout, sys.stderr):
         with suppress(Exception):
             stream.flush()
-    channel.send("done")
+    channel.send(events.Ended("done"))

@@ -8,7 +8,9 @@ from typing import Any
 import numpy
 import torch
 
-from ako.common.records.job import DEFAULT_BOUNDS, Outputs, Tolerance
+from ako.common.protocol import events
+from ako.common.protocol.jobs import OutputsJob
+from ako.common.records.kernel import DEFAULT_BOUNDS, Outputs, Tolerance
 from ako.common.records.model import Output
 from ako.worker import faults
 from ako.worker.arguments import leaves
@@ -44,7 +46,7 @@ def _floats(name: str, got: torch.Tensor, want: torch.Tensor, given: Tolerance, 
         want.dtype, rtol if given.rtol is None else given.rtol, atol if given.atol is None else given.atol
     )
     errors, share = measure(got, want, scale), share if given.relative is None else given.relative
-    found = f"off by {errors.norm:.2g} of its size"
+    found = f"relative L2 error {errors.norm:.1e}"
     if not math.isfinite(errors.excess):
         return Output(name, "failed", f"differs {locate(got, want, scale)[0]}", math.inf)
     if by_element and errors.excess > 1:
@@ -77,13 +79,12 @@ def _compare(name: str, got: Any, want: Any, job: Outputs, narrow: bool) -> Outp
     return _floats(name, got, want, job.tolerance or Tolerance(), _NARROW if narrow or want.itemsize < 4 else _WIDE)
 
 
-def compare(channel: Channel) -> None:
-    job, found = channel.job.outputs, []
-    assert job
-    values = [str(value) for case in channel.job.kernel.cases for value in case.values()]
+def compare(request: OutputsJob, channel: Channel) -> None:
+    job, found = request.outputs, []
+    values = [str(value) for case in request.kernel.cases for value in case.values()]
     narrow = any("float16" in value or value.startswith("float8") for value in values)
     for file in job.files:
-        channel.doing("harness", f"comparing {file}")
+        channel.running("harness", f"comparing {file}")
         try:
             want, got = (_leaves(Path(folder, file), file) for folder in (job.before, job.after))
         except Exception as error:
@@ -94,4 +95,4 @@ def compare(channel: Channel) -> None:
             found.append(Output(file, "failed", "holds other tensors", math.inf))
         else:
             found += [_compare(name, got[name], want[name], job, narrow) for name in want]
-    channel.send("outputs", outputs=found)
+    channel.send(events.OutputsCompared(found))

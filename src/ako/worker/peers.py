@@ -8,15 +8,17 @@ from statistics import median
 import torch
 
 from ako.common.errors import SetupError
+from ako.common.protocol import events
+from ako.common.protocol.jobs import PeersJob
 from ako.common.records.bench import Comparison, PeerResult
-from ako.common.records.job import PEER, InputSpec
+from ako.common.records.inputs import InputSpec
+from ako.common.records.kernel import PEER
 from ako.worker import faults
 from ako.worker.arguments import belongs
 from ako.worker.checks.comparator import same_bits
 from ako.worker.checks.trial import Trial
-from ako.worker.devices import cuda
-from ako.worker.faults import Uncheckable, Wrong
-from ako.worker.languages.triton import launches
+from ako.worker.compat.triton import interpreting
+from ako.worker.faults import Skipped, Wrong
 from ako.worker.loaded_task import LoadedTask
 from ako.worker.loading.sides import Side
 from ako.worker.timers import eager, measure, sampling
@@ -26,15 +28,15 @@ from ako.worker.timers.input_copies import traffic
 _COPY = "copy"
 
 
-def _check(trial: Trial, name: str, side: Side) -> PeerResult:
+def _check(trial: Trial, name: str, address: str, side: Side) -> PeerResult:
     task, given = trial.task, trial.arguments.cloned()
-    task.channel.doing(side.name, f"checking the {side.name} on {trial.spec.name}", trial.spec)
+    task.channel.running(side.name, f"checking the {side.name} on {trial.spec.name}", trial.spec)
     try:
         with task.running(side):
-            side.entry = side.function(task.job.peers[name])
-            results = given.results(given.give(side.entry), task.kernel.mutates)
-            task.synchronize()
-    except Uncheckable as reason:
+            side.entry = side.function(address)
+            results = task.call.results(given, task.invoke(side, given))
+            task.device.synchronize()
+    except Skipped as reason:
         causes = [cause for cause in faults.causes(reason) if isinstance(cause, ImportError)]
         return (
             PeerResult(name, "missing", faults.summary(causes[0]))
@@ -85,8 +87,7 @@ def _time(trial: Trial, sides: list[Side], cases: int) -> Comparison:
             timer.pilot(side)  # type: ignore[union-attr]
         except NotCapturable:
             apart.append(side)
-    if trial.task.on_gpu:
-        cuda.warm_up()
+    trial.task.device.warm_up()
     together = _rounds(timer, [side for side in sides if side not in apart], cases)
     if not apart:
         return together
@@ -94,25 +95,25 @@ def _time(trial: Trial, sides: list[Side], cases: int) -> Comparison:
     return replace(together, peers=together.peers + _rounds(timer, apart, cases).peers)
 
 
-def _compare(task: LoadedTask, spec: InputSpec, sides: dict[str, Side]) -> Comparison:
-    with task.turn(alone=False):
+def _compare(task: LoadedTask, job: PeersJob, spec: InputSpec, sides: dict[str, Side]) -> Comparison:
+    with task.lock.held(exclusive=False):
         trial = measure.fresh_trial(task, spec.case)
-        checked = [_check(trial, name, side) for name, side in sides.items()]
+        checked = [_check(trial, name, job.peers[name], side) for name, side in sides.items()]
     running = [sides[peer.name] for peer in checked if peer.status in ("correct", "wrong")]
-    if launches.INTERPRETED and (trial.baseline.kernels or trial.call(task.solution).kernels):
+    if interpreting() and (trial.baseline.emulated or trial.call(task.solution).emulated):
         return Comparison(checked)
-    with task.turn(alone=True), measure.blaming_timed_calls(trial), sampling.gc_disabled():
-        timed = _time(trial, running, len(task.job.probes))
+    with task.lock.held(exclusive=True), measure.blaming_timed_calls(trial), sampling.gc_disabled():
+        timed = _time(trial, running, len(task.job.inputs))
     found = {peer.name: peer for peer in timed.peers}
     return replace(timed, peers=[replace(found.get(p.name, p), status=p.status, reason=p.reason) for p in checked])
 
 
-def compare(task: LoadedTask) -> None:
-    sides = {name: task.baseline.alias(PEER + name) for name in task.job.peers}
-    for index, spec in enumerate(task.job.probes):
-        if spec.name not in task.job.skip:
+def compare(task: LoadedTask, job: PeersJob) -> None:
+    sides = {name: task.baseline.alias(PEER + name) for name in job.peers}
+    for index, spec in enumerate(task.job.inputs):
+        if spec.key not in job.done:
             try:
-                task.channel.send("comparison", index=index, comparison=_compare(task, spec, sides))
-            except (Uncheckable, torch.OutOfMemoryError):
-                task.channel.note(f"The peers were left out on {spec.name}: they do not fit the GPU's memory.")
-            task.release()
+                task.channel.send(events.PeersCompared(index, _compare(task, job, spec, sides)))
+            except (Skipped, torch.OutOfMemoryError) as reason:
+                task.channel.note(f"The peers were left out on {spec.name}: {str(reason).partition('.')[0]}.")
+            task.device.release()

@@ -5,7 +5,6 @@ One child waits ahead of time with CUDA started. The server itself never touches
 
 import ctypes
 import gc
-import json
 import os
 import select
 import signal
@@ -15,6 +14,8 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
+from ako.common import protocol
+from ako.common.protocol import events
 from ako.worker import jobs, warmup
 
 _PR_SET_PDEATHSIG = 1
@@ -99,8 +100,8 @@ class _Server:
             child.line.close()
             if child.client:
                 with suppress(OSError), child.client:
-                    ended = {"event": "exit", "status": os.waitstatus_to_exitcode(status)}
-                    child.client.send(f"\n{json.dumps(ended)}\n".encode(), socket.MSG_DONTWAIT)
+                    ended = events.Ended("exit", os.waitstatus_to_exitcode(status))
+                    child.client.send(b"\n" + protocol.encode(ended), socket.MSG_DONTWAIT)
                 self._last_used, self._wants_spare = time.monotonic(), True
 
     def run(self) -> None:

@@ -1,6 +1,5 @@
 """Paying for first uses ahead of a job: imports in the server, CUDA and its lazily loaded kernels in the spare."""
 
-import importlib
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -8,24 +7,29 @@ import torch
 import triton
 import triton.language as tl
 
-from ako.common import gpulock
+from ako.common import locks
 from ako.worker.checks import metrics, mutations
-from ako.worker.compat.triton import interpreter, low_precision
+from ako.worker.compat.torch import DYNAMO_LINES, fill_all, gpu_sleep
+from ako.worker.compat.triton import (
+    COMPILER,
+    INTERPRETER,
+    INTERPRETER_RESULTS,
+    TYPE_CACHE,
+    hash_installation,
+    interpreting,
+)
 from ako.worker.devices import cuda
-from ako.worker.languages.triton import launches
-from ako.worker.loaded_task import gpu_uuid
+from ako.worker.devices.cuda import CudaDevice
 
 
 def preload() -> None:
-    """What needs no GPU, and so can be done before a fork."""
-    if launches.INTERPRETED:
-        interpreter.patch()
-        importlib.import_module("torch._dynamo")  # most of a small task's full check
-        return
-    with suppress(ImportError):
-        from triton.runtime.cache import triton_key
-
-        triton_key()  # a hash of all of Triton
+    """Do what is safe before a fork. No tensor operation is: it would start OpenMP's threads."""
+    if interpreting():
+        TYPE_CACHE.probe()
+        INTERPRETER.probe()
+        DYNAMO_LINES.probe()  # importing torch.compile's tracer is most of a small task's full check
+    elif COMPILER.available:
+        hash_installation()
 
 
 def _twice(x_ptr, out_ptr):  # type: ignore[no-untyped-def]
@@ -42,29 +46,29 @@ def _use_kernels(dtype: torch.dtype) -> None:
     flat = values.view(torch.uint8)
     torch.equal(flat, torch.stack([flat, flat])[0])
     (flat != 1).any().item()
-    torch._foreach_zero_([flat])
-    torch._foreach_add_([flat], 1)
+    fill_all([flat], 1)
 
 
 def _steps() -> list[Callable[[], object]]:
-    if launches.INTERPRETED:
-        return [lambda: low_precision.works(torch.bfloat16)]
+    return []
     return [
         lambda: triton.jit(_twice)[(1,)](*torch.zeros(2, 64, device="cuda")),
         lambda: _use_kernels(torch.bfloat16),
         lambda: _use_kernels(torch.float32),
-        lambda: (cuda.flush_l2(), torch.cuda._sleep(1), torch.cuda.Stream()),
+        cuda.flush_l2,
+        lambda: gpu_sleep(1),
+        torch.cuda.Stream,
     ]
 
 
 def warm_up(job_waits: Callable[[], bool]) -> None:
+    if interpreting():
+        INTERPRETER_RESULTS.probe()
+        return
     for step in _steps():
         if job_waits():
             return
-        with suppress(Exception):  # the job meets the same fault, and can report it
-            if launches.INTERPRETED:
-                step()
-            else:
-                with gpulock.turn(gpu_uuid(), alone=False):
-                    step()
-                    torch.cuda.synchronize()
+        # If a step fails, the job meets the same fault and can report it.
+        with suppress(Exception), locks.gpu(CudaDevice().uuid(), exclusive=False):
+            step()
+            torch.cuda.synchronize()

@@ -1,3 +1,4 @@
+import os
 import re
 from pathlib import Path
 
@@ -72,7 +73,7 @@ def test_a_fault_of_the_gpu_is_blamed_on_the_right_side():
     task = from_corpus("rmsnorm divides by the root")
     edit(task / "input/kernel.py", "x.stride(1), hidden", "x.stride(1) if x.stride(1) == 1 else 2**40, hidden")
     result = ako("bench", task, "--json").json
-    assert [finding["input"].partition(", ")[2] for finding in result["findings"]] == ["a transposed view (x)"]
+    assert [(finding["mutation"], finding["cause"]) for finding in result["findings"]] == [("transposed", "baseline")]
     edit(task / "solution/kernel.py", "x.stride(0),", "2**40,")
     assert "illegal memory access" in ako("bench", task, status=1).text
 
@@ -83,7 +84,7 @@ def test_a_time_below_the_physical_floor_is_refused():
         f"def double(x):\n    return x[:1, :1].mul(2).expand_as(x){end}\n" for end in (".contiguous()", "")
     )
     task = plain_task("t", baseline, solution, harness, cases=[{"rows": 8192}])
-    assert ako("bench", task, "--json", status=1).json["failure"]["check"] == "physical floor"
+    assert ako("bench", task, "--json", status=1).check == "physical floor"
 
 
 def test_an_input_too_big_to_compare_is_skipped_and_the_others_run():
@@ -91,7 +92,9 @@ def test_an_input_too_big_to_compare_is_skipped_and_the_others_run():
     solution = "def double(x):\n    return x * 2.0000002\n"  # not the same bits, so that it is measured in float64
     cases = [{"rows": 2**22}, {"rows": 4}]
     task = plain_task("t", FAST, solution, HARNESS + limit, cases=cases)
-    big, small = ako("bench", task, "--json").json["cases"]
+    result = ako("bench", task, "--json", status=1)
+    big, small = result.json["cases"]
+    assert result.missing == {("out_of_memory", "environment")}
     assert big["skipped"] == "checking it does not fit the GPU's memory" and small["correct"]
 
 
@@ -127,3 +130,22 @@ def test_profile_tells_the_targets_own_error_first():
     assert "signal 11" in ako("profile", from_corpus("rmsnorm segfaults"), status=1).err.replace(
         "status 11", "signal 11"
     )
+
+
+def test_a_solution_that_alone_runs_out_of_memory_is_wrong():
+    solution = FAST.replace("    for _", "    x.new_empty(len(x) ** 3)\n    for _")
+    task = plain_task("t", solution=solution, cases=[{"rows": 4}, {"rows": 8192}])
+    assert ako("bench", task, "--json", status=1).check == "out of memory"
+
+
+def test_every_private_api_is_there():
+    assert ako("preflight", plain_task("t"), "--json").json["machine"]["unsupported"] == []
+
+
+def test_a_sanitizer_that_fails_leaves_the_solution_unchecked(tmp_path):
+    script = '#!/bin/sh\nshift 8\necho "========= Internal Sanitizer Error: no luck"\nexec "$@"\n'
+    (tool := tmp_path / "compute-sanitizer").write_text(script)
+    tool.chmod(0o755)
+    path = f"{tmp_path}{os.pathsep}{os.environ['PATH']}"
+    result = ako("bench", plain_task("t"), "--full", "--json", status=1, PATH=path)
+    assert result.missing == {("tool_failed", "environment")}

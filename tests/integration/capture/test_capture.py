@@ -138,6 +138,8 @@ def test_a_method_in_a_compiled_script_is_captured_with_what_cannot_be_made_mark
     assert (len(settings["cases"]), sum(settings["usage"]["calls"]), settings["vary"]) == (8, 300, ["x_0"])
     assert max(case["x_0"] for case in settings["cases"]) >= 285
     assert inputs("task", settings["cases"][0])["weight"].requires_grad
+    assert "FILL IN" in ako("bench", "task", status=2).err
+    edit("task/harness.py", "# FILL IN", "")
     assert ako("bench", "task", "--json").json["generated_passed"] > 10
 
 
@@ -173,6 +175,6 @@ def test_dummies_threads_decorators_and_autograd_do_not_spoil_a_capture():
     assert "400 calls as 1 case" in made and "`slots` held one value" in made and "`mask` held" not in made
     assert yaml.safe_load(Path("task/ako.yaml").read_text())["usage"]["model_ms"] > 0
     edit("task/solution/model.py", "(x * mask)", "(x * 1)")
-    assert "the result is outside the tolerance" in ako("bench", "task", status=1).err
+    assert ako("bench", "task", "--json", status=1).check == "tolerance"
     edit("task/solution/model.py", "(x * 1)", "(mask * x)")
     ako("bench", "task")

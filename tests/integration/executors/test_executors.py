@@ -53,7 +53,7 @@ def test_every_task_is_judged_whatever_the_others_do():
 
 def test_one_task_keeps_its_own_keys_and_a_skip_in_ci_is_a_junit_failure():
     found = ako("validate", plain_task("t"), "--junit", "r.xml", "--json", status=1, CI="true").json
-    assert found["gates"] == found["tasks"][0]["gates"] and "skipped gate fails" in found["error"]["message"]
+    assert found["gates"] == found["tasks"][0]["gates"] and "skipped gate or check fails" in found["error"]["message"]
     assert _suites("r.xml")["t"][-1] == ("validate", "failure")
 
 

@@ -7,7 +7,22 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from world import AKO, FAST, IMPORTS_KERNEL, SLOW, Host, ako, commit, configure, doubling, git, hook, repository, write
+from world import (
+    AKO,
+    FAST,
+    IMPORTS_KERNEL,
+    SLOW,
+    Host,
+    ako,
+    commit,
+    configure,
+    doubling,
+    git,
+    hook,
+    init_filled_in,
+    repository,
+    write,
+)
 
 
 def clean(*repositories):
@@ -18,7 +33,7 @@ def test_spaces_accents_and_links_through_every_stage(tmp_path):
     host = Host(tmp_path / "Zoë's work [1] $HOME")
     commit(host.path, {"modèle 1.py": IMPORTS_KERNEL + "kernel.double(1)\nprint('took', kernel.ROUNDS, 'ms')\n"})
     Path("lien é").symlink_to(host.path.parent)
-    ako("init", task := Path("lien é/ma tâche"), "--from", f"lien é/host/{host.PLACE}:double", "--name", "doublé")
+    init_filled_in(task := Path("lien é/ma tâche"), "--from", f"lien é/host/{host.PLACE}:double", "--name", "doublé")
     write(task, {"solution/kernel.py": FAST})
     model = {"command": "python 'modèle 1.py'", "regex": r"took (\d+)", "cold_start": False}
     configure(task, vary=None, validate={"tests": ['test -f "$AKO_TASK/ako.yaml"'], "model": model})
@@ -45,7 +60,7 @@ def test_a_checkout_with_crlf(host):
     git(host.path, "config", "core.autocrlf", "true")
     host.kernel.unlink()
     git(host.path, "checkout", "--", ".")
-    assert ako("init", "t", "--from", f"{host.kernel}:double", "--json").json["warnings"] == []
+    assert init_filled_in("t", "--from", f"{host.kernel}:double").json["warnings"] == []
     write("t", {"solution/kernel.py": FAST})
     configure("t", vary=None)
     assert not [text for text in ako("run", "t", "--json").json["warnings"] if "host" in text]
@@ -74,7 +89,7 @@ def test_a_kernel_in_a_submodule_is_committed_there_and_in_the_host(host, inner)
 
 
 def test_a_submodule_can_be_the_host(inner, tmp_path):
-    ako("init", "t", "--from", f"{inner}/kernel.py:double", "--upstream", tmp_path / "ops")
+    init_filled_in("t", "--from", f"{inner}/kernel.py:double", "--upstream", tmp_path / "ops")
     write("t", {"solution/kernel.py": FAST})
     configure("t", vary=None)
     ako("port", "t")

@@ -9,12 +9,17 @@ from world import AKO, FAST, HARNESS, SLOW, WRONG, ako, configure, doubling, edi
 
 
 def test_plain_pytorch_is_timed_by_the_wall_clock():
-    result = ako("bench", plain_task("t"), "--json").json
+    result = ako("bench", plain_task("t"), "--json", REAL_CLOCK="1").json
     case = result["cases"][0]
-    assert (result["schema"], result["command"], result["ok"], result["verdict"]) == (1, "bench", True, "faster")
+    assert (result["schema"], result["command"], result["ok"]) == (1, "bench", True)
     assert case["case"] == {"rows": 4} and case["correct"] and case["method"] == "wall"
     assert case["baseline_us"] > case["solution_us"] and case["interval"][0] < case["speedup"] < case["interval"][1]
-    assert ako("bench", plain_task("u", FAST, SLOW), "--json").json["verdict"] == "slower"
+
+
+@pytest.mark.parametrize(("rounds", "verdict"), [(90, "faster"), (100, "same"), (110, "slower")])
+def test_the_verdict_follows_the_times(rounds, verdict):
+    result = ako("bench", plain_task("t", solution=doubling(rounds)), "--json").json
+    assert result["verdict"] == verdict and result["geometric_mean"] == pytest.approx(100 / rounds, rel=0.01)
 
 
 def test_a_triton_kernel_is_checked_and_never_timed_without_a_gpu():
@@ -69,7 +74,7 @@ def test_a_solution_that_misbehaves_is_wrong_and_the_next_run_is_unaffected(body
 
 def test_what_the_timed_calls_wrote_is_checked():
     lazy = FAST.replace("    return out", "    return out if __import__('sys').gettrace() else torch.zeros_like(out)")
-    assert ako("bench", plain_task("t", solution=lazy), "--json", status=1).json["failure"]["check"] == "timed calls"
+    assert ako("bench", plain_task("t", solution=lazy), "--json", status=1).check == "timed calls"
 
 
 def test_prints_do_not_reach_the_json():
@@ -100,7 +105,9 @@ def test_a_broken_task_is_not_the_solutions_fault(files, settings, said):
 def test_an_input_that_kills_the_baseline_is_a_finding():
     baseline = SLOW.replace("    return out", "    len(x) or __import__('os').abort()\n    return out")
     result = ako("bench", plain_task("t", baseline, vary=["rows"]), "--json").json
-    assert result["verdict"] == "faster" and [finding["input"] for finding in result["findings"]] == ["rows=0"]
+    assert result["verdict"] == "faster" and [(f["input"], f["id"], f["cause"]) for f in result["findings"]] == [
+        ("rows=0", "fails", "baseline")
+    ]
 
 
 def test_an_edit_that_no_case_ran_is_unchecked():
@@ -108,13 +115,15 @@ def test_an_edit_that_no_case_ran_is_unchecked():
     result = ako("bench", task, "--json", status=1).json
     assert (result["verdict"], result["unreached"]) == ("unchecked", ["kernel.py:other"])
     edit(task / "solution/kernel.py", "ROUNDS = 100", "ROUNDS = 1")
-    assert "No case ran these changes: kernel.py:other" in ako("bench", task).out
+    assert "Warning: No input ran these changes: kernel.py:other" in ako("bench", task).out
+    assert ako("bench", task, "--full", "--json", status=1).missing == {("unreached", "harness")}
 
 
 def test_a_kernel_that_needs_a_gpu_is_not_passed():
     source = FAST.replace("    for _", "    assert x.is_cuda\n    for _")
     result = ako("bench", plain_task("t", source, source), "--json", status=1).json
     assert result["verdict"] == "unchecked" and result["cases"][0]["correct"] is None
+    assert (result["cases"][0]["skip"]["reason"], result["cases"][0]["skip"]["cause"]) == ("needs_gpu", "baseline")
 
 
 def test_a_gain_must_beat_the_best_so_far():

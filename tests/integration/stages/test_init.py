@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from world import SLOW, ako, clone, commit, git, hook, repository, write
+from world import SLOW, ako, clone, commit, edit, git, hook, init_filled_in, repository, write
 
 
 def test_from_a_host_makes_a_task_that_runs(host):
@@ -13,6 +13,8 @@ def test_from_a_host_makes_a_task_that_runs(host):
     assert Path("new task/input/kernel.py").read_text() == SLOW
     assert "FILL IN" in Path("new task/harness.py").read_text()
     assert Path("new task/.claude/skills/ako/SKILL.md").read_text().startswith("---\nname: ako\n")
+    assert "line 8, is still marked FILL IN" in ako("bench", "new task", status=2).err
+    edit("new task/harness.py", "# FILL IN", "#")
     assert ako("bench", "new task", "--json").json["cases"][0]["correct"]
 
 
@@ -64,7 +66,7 @@ def test_in_ako4all_the_baseline_and_iterations_are_committed(host, tmp_path, mo
     canonical = repository(tmp_path / "canon", {".gitignore": ".claude/\n"})
     monkeypatch.setenv("AKO4ALL_UPSTREAM_URL", str(canonical))
     checkout = clone(canonical, "AKO4ALL", upstream=canonical)
-    ako("init", "AKO4ALL/t", "--from", f"{host.kernel}:double")
+    init_filled_in("AKO4ALL/t", "--from", f"{host.kernel}:double")
     write(checkout, {"t/solution/kernel.py": host.solution.read_text(), "unrelated": "mine"})
     ako("bench", "AKO4ALL/t", "-m", "one $(round)")
     assert git(checkout, "branch", "--show-current") == "opt/double"

@@ -2,6 +2,7 @@ import math
 import os
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -14,9 +15,10 @@ from world import AKO, IMPORTS_KERNEL, ROOT, Host, ako, commit, configure, edit,
 from ako import task
 from ako.cli.output.terminal import Terminal
 from ako.common.errors import SetupError
+from ako.common.protocol.jobs import OutputsJob
 from ako.common.records.bench import Bench, CaseResult
 from ako.common.records.common import Evidence
-from ako.common.records.job import Outputs, Tolerance
+from ako.common.records.kernel import Outputs, Tolerance
 from ako.runner import host_command, jobs
 from ako.stages.validate.gates.model import proof
 
@@ -62,7 +64,7 @@ def test_a_gain_is_set_beside_its_prediction_with_output_memory_and_cold_start(p
     assert model["peak_bytes"][1] - model["peak_bytes"][0] > 30 << 20 and "memory grew" in result["warnings"][0]
     assert model["cold_seconds"][1] > 0.4
 
-    report = ako("report", ported.task).out
+    report = ako("report", ported.task, SCRIPT=script).out
     shown = [Image.open(ported.task / part.partition(")")[0]).getpixel((0, 0)) for part in report.split("](")[1:]]
     assert shown == [(100,) * 3, (101,) * 3] and f"| {predicted:.3f}x |" in report
     assert gate(ported, script, 1, max_memory_growth="10%")[1]["memory"] == "failed"
@@ -163,8 +165,8 @@ def test_tensors_are_compared_by_tolerance(host):
 
     def passing(**settings):
         outputs = Outputs(os.path.abspath("before"), os.path.abspath("after"), ["close.npy", *pairs], **settings)
-        job = jobs.job(loaded := task.load(host.task), "outputs", {}, outputs=outputs)
-        found = jobs.run(loaded, job, Terminal(None, True)).outputs
+        job = OutputsJob(outputs=outputs, kernel=task.load(host.task).kernel)
+        found = jobs.run(sys.executable, job, Terminal(None, True)).outputs
         assert len(found) == len(pairs) + 2
         return {output.name.partition(".")[0] for output in found if output.status == "passed" and output.error}
 

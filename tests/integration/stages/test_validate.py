@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from world import FAST, IMPORTS_KERNEL, WRONG, ako, commit, configure, git, write
 
@@ -108,7 +110,9 @@ def test_run_chains_the_stages_reuses_evidence_and_reports(host):
     assert ako("run", host.task, "--json").json["stages"][-3:] == ["port", "validate", "report"]
     index, arms = (host.task / ".ako/index.jsonl").read_text(), (host.task / "arms").read_text()
     ako("run", host.task)
-    assert ((host.task / ".ako/index.jsonl").read_text(), (host.task / "arms").read_text()) == (index, arms)
+    added = (host.task / ".ako/index.jsonl").read_text().removeprefix(index).splitlines()
+    assert [json.loads(line)["kind"] for line in added] == ["validate"]  # commands always run again
+    assert (host.task / "arms").read_text() != arms
 
     report = ako("report", host.task).out
     assert report == (host.task / "REPORT.md").read_text()

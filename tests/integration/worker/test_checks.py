@@ -117,15 +117,25 @@ def test_one_more_rounding_passes_where_large_terms_cancel(dtype):
 
 
 @pytest.mark.parametrize("said", ["CUBLAS_STATUS_ALLOC_FAILED", "CUDA error: out of memory"])
-def test_a_library_that_finds_the_gpu_full_makes_no_solution_wrong(said):
-    task = plain_task("t", solution=f"def double(x):\n    raise RuntimeError({said!r})\n")
-    result = ako("bench", task, "--json", status=1).json
-    assert result["verdict"] == "unchecked" and "ran out of memory" in result["error"]["message"]
+def test_a_full_gpu_makes_a_solution_wrong_only_if_the_baseline_fits(said):
+    full = f"def double(x):\n    raise RuntimeError({said!r})\n"
+    assert ako("bench", plain_task("t", full, full), "--json", status=1).missing == {("out_of_memory", "baseline")}
+    assert ako("bench", plain_task("u", solution=full), "--json", status=1).check == "out of memory"
 
 
-def test_an_overrun_that_copies_one_guard_band_into_another_shows():
+@pytest.mark.parametrize(
+    ("head", "parameters", "allocate"),
+    [
+        ("", "x", "torch.empty"),
+        ("from torch import empty", "x", "empty"),
+        ("import functools\nnew = functools.partial(torch.empty, dtype=torch.float32)", "x", "new"),
+        ("class Pool:\n    new = torch.empty", "x", "Pool().new"),
+        ("", "x, new=torch.empty", "new"),
+    ],
+)
+def test_an_overrun_shows_however_the_allocator_is_named(head, parameters, allocate):
     solution = (
-        "import ctypes, torch\n\ndef double(x):\n    x, out = x.contiguous(), torch.empty(x.shape)\n"
+        f"import ctypes, torch\n{head}\ndef double({parameters}):\n    x, out = x.contiguous(), {allocate}(x.shape)\n"
         "    ctypes.memmove(out.data_ptr(), x.data_ptr(), x.nbytes + 4)\n    return out.mul_(2)\n"
     )
     failure = ako("bench", plain_task("t", solution=solution, views=False), "--json", status=1).json["failure"]

@@ -66,7 +66,7 @@ def test_an_edited_header_of_the_host_is_what_runs_from_bench_to_the_model(jit_h
     edit("t/solution/settings.h", ";\n  throw std::runtime_error(__FILE__)", "")
     assert git(jit_host, "status", "--porcelain", "--ignored") == ""
 
-    assert ako("port", "t", "--json").json["verdict"] == "faster"
+    assert ako("port", "t", "--accept", "same", "--json").json["verdict"] == "same"  # the tests' clock sees no C++
     assert "{2, 1}" in git(jit_host, "show", "HEAD:lib/include/lib/settings.h")
     metric = {"regex": r"time: ([\d.]+) ms", "runs": 3, "cold_start": False}
     configure("t", validate={"model": {"command": "python model.py", **metric}})
@@ -103,7 +103,7 @@ def _with_extension(call, source, **options):
 def test_each_side_gets_its_own_torch_extension_of_one_name_and_a_killed_build_blocks_nothing(monkeypatch, tmp_path):
     monkeypatch.setenv("AKO_BUILD_DIR", str(tmp_path / "builds"))
     task = _with_extension("built.factor()", _module("scaling"))
-    assert ako("bench", task, "--json", status=1).json["failure"]["check"] == "tolerance"
+    assert ako("bench", task, "--json", status=1).check == "tolerance"
     libraries = {path: path.stat().st_mtime_ns for path in tmp_path.glob("builds/*/*.so")}
     assert len(libraries) == 2
     for library in libraries:
@@ -122,7 +122,7 @@ def test_both_sides_may_register_one_operator_from_cpp():
         STABLE_TORCH_LIBRARY_IMPL(scaling_ops, CompositeExplicitAutograd, m) { m.impl("factor", &factor); }
     """
     task = _with_extension("torch.ops.scaling_ops.factor()", source, is_python_module=False)
-    assert ako("bench", task, "--json", status=1).json["failure"]["check"] == "tolerance"
+    assert ako("bench", task, "--json", status=1).check == "tolerance"
 
 
 @pytest.mark.parametrize(
@@ -137,5 +137,6 @@ def test_an_unfit_folder_for_builds_is_not_the_solutions_fault(monkeypatch, fold
 
 def test_cuda_without_a_gpu_is_unchecked():
     solution = "from torch.utils.cpp_extension import load_inline\n\nload_inline('k', '', '__global__ void k() {}')\n"
-    result = ako("bench", plain_task("t", solution=solution), "--json", status=1).json
-    assert result["verdict"] == "unchecked" and "CUDA C++ needs a GPU" in result["error"]["message"]
+    assert ako("bench", plain_task("t", solution=solution), "--json", status=1).missing == {
+        ("needs_gpu", "environment")
+    }

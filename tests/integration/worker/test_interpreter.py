@@ -51,8 +51,7 @@ def test_agrees_with_pytorch(body, dtype, expected, tolerance):
 def test_what_it_cannot_run_is_not_checkable_and_not_wrong():
     body = "tl.store(out_ptr + at, tl.inline_asm_elementwise('mov.b16 $0, $1;', '=h,h', [x], tl.bfloat16, True, 1))"
     task = plain_task("t", "def double(x): return x + 0", KERNEL.format(body=body, dtype="bfloat16"), HARNESS)
-    result = ako("bench", task, "--json", status=1).json
-    assert result["verdict"] == "unchecked" and "not checkable here" in result["error"]["message"]
+    assert ako("bench", task, "--json", status=1).missing == {("needs_gpu", "solution")}
 
 
 def test_a_solution_that_stops_launching_a_kernel_gets_a_note():

@@ -45,7 +45,7 @@ def test_each_side_runs_its_own_operator(host, source):
     write(host.task, {"input/kernel.py": source, "solution/kernel.py": source.replace("x * FACTOR", "FACTOR * x")})
     ako("bench", host.task)
     write(host.task, {"solution/kernel.py": source.replace("x * FACTOR", "x * FACTOR + 1")})
-    assert ako("bench", host.task, "--json", status=1).json["failure"]["check"] == "tolerance"
+    assert ako("bench", host.task, "--json", status=1).check == "tolerance"
     assert git(host.path, "status", "--porcelain", "--ignored") == ""
 
 

@@ -2,17 +2,17 @@ import os
 import threading
 from pathlib import Path
 
-from ako.common import gpulock
+from ako.common import locks
 
 
 def test_a_measurement_has_the_gpu_alone():
     device, order, waiting = f"test-{os.getpid()}", [], threading.Event()
 
     def measure():
-        with gpulock.turn(device, alone=True, on_wait=waiting.set):
+        with locks.gpu(device, exclusive=True, on_wait=waiting.set):
             order.append("measurement")
 
-    with gpulock.turn(device, alone=False), gpulock.turn(device, alone=False):
+    with locks.gpu(device, exclusive=False), locks.gpu(device, exclusive=False):
         (thread := threading.Thread(target=measure)).start()
         assert waiting.wait(30)
         order.append("checks")

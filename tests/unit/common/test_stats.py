@@ -48,7 +48,12 @@ def test_an_interval_must_clear_the_band(low, high, verdict):
     assert stats.classify(Estimate((low + high) / 2, low, high)) == verdict
 
 
-def test_one_slower_case_outweighs_every_gain():
-    assert stats.combine(["faster", "slower", "faster"]) == "slower"
-    assert stats.combine(["faster", "unclear"]) == "faster"
-    assert stats.combine(["same", "unclear"]) == "unclear"
+def test_faster_never_leaves_a_loss_open():
+    rng, verdicts = random.Random(0), set()
+    for _ in range(2000):
+        centres = [(rng.lognormvariate(0.03, 0.05), rng.choice([1.002, 1.02, 1.3])) for _ in range(rng.randint(1, 4))]
+        estimates, weights = [Estimate(c, c / w, c * w) for c, w in centres], [rng.randrange(3) for _ in centres]
+        verdicts.add(verdict := stats.combine(estimates, weights))
+        truths = [rng.uniform(estimate.low, estimate.high) for estimate in estimates]
+        assert verdict != "faster" or (stats.geometric_mean(truths, weights) > 1 and min(truths) > 1 / 1.03)
+    assert verdicts == {"faster", "slower", "same", "unclear"}

@@ -7,7 +7,7 @@ import typer
 
 from ako.cli.commands import many
 from ako.cli.commands.options import HERE, Accept, Json, TaskFolder, Timeout, terminal
-from ako.common.records.job import TIMEOUT
+from ako.common.records.kernel import TIMEOUT
 
 
 def port(

@@ -8,7 +8,7 @@ import typer
 
 from ako.cli.commands.options import Json, Timeout, terminal
 from ako.common.errors import SetupError
-from ako.common.records.job import TIMEOUT
+from ako.common.records.kernel import TIMEOUT
 
 Method = StrEnum("Method", "cuda_event host_time")
 Precision = StrEnum("Precision", "float32 float16 bfloat16")

@@ -8,7 +8,7 @@ import typer
 from ako.cli.commands import many
 from ako.cli.commands.options import HERE, Json, TaskFolder, Timeout, terminal
 from ako.common.errors import Refusal, SetupError
-from ako.common.records.job import TIMEOUT
+from ako.common.records.kernel import TIMEOUT
 from ako.common.records.loop import AGENT_TIMEOUT, ITERATIONS, Limits
 from ako.common.records.tuning import BUDGET
 

@@ -3,8 +3,9 @@
 from rich.console import Console
 
 from ako.cli.output.tables import STYLES, indented, table
-from ako.common.records.bench import Bench, CaseResult, Evaluation, Failure, Remark
+from ako.common.records.bench import Bench, CaseResult, Evaluation, Remark
 from ako.common.records.cases import label
+from ako.common.records.inputs import Failure
 from ako.reporting import formatting
 
 _REMARKS_SHOWN = 3
@@ -14,7 +15,7 @@ _PARTICULARS = " (rtol"
 def _kernels(console: Console, cases: list[CaseResult]) -> None:
     groups: dict[str, list[str]] = {}
     for case in (case for case in cases if any(case.kernels.values())):
-        before, after = (formatting.kernels(case.kernels.get(side, [])) for side in ("baseline", "solution"))
+        before, after = formatting.kernels(*(case.kernels.get(side, []) for side in ("baseline", "solution")))
         groups.setdefault(before if before == after else f"{before} -> {after}", []).append(label(case.case))
     for text, labels in groups.items():
         console.print(f"Kernels{'' if len(labels) == len(cases) else ' of ' + ', '.join(labels)}: {text}", style="dim")
@@ -115,10 +116,12 @@ def show(console: Console, bench: Bench) -> None:
     for note in notes:
         console.print(note, style="dim")
     _remarks(console, "Findings about the baseline (these inputs do not count):", bench.findings)
-    missed = [Remark(label(case.case), case.skipped) for case in bench.cases if case.skipped and not bench.error]
+    missed = [Remark(label(case.case), case.skipped) for case in bench.cases if case.skipped and not bench.failure]
     _remarks(console, "Skipped:", missed + bench.skipped)
-    unreached = [f"No case ran these changes: {', '.join(bench.unreached)}. Add a case that reaches them."]
-    for warning in [*bench.warnings, *(unreached if bench.unreached and not bench.error else [])]:
+    warnings = list(bench.warnings)
+    if bench.unreached and not bench.error:
+        warnings.append(f"No input ran these changes: {', '.join(bench.unreached)}. Add a case that reaches them.")
+    for warning in warnings:
         console.print(f"Warning: {warning}", style="yellow")
     if bench.failure:
         _failure(console, bench.failure)

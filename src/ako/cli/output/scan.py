@@ -18,30 +18,35 @@ _LAUNCHERS = ("Kernel", "Kernel2", "device_kernel")  # CUTLASS's, for the kernel
 _GENERIC = ("Binary", "AUnary", "BUnary")
 
 
-def _title(name: str, width: int) -> str:
+def _title(name: str) -> str:
     title = name if name.startswith("aten::") else plain_name(name) or name
     if title in _LAUNCHERS and "<" in name:
         title = plain_name(re.sub(r"^(\w+::)*enable_\w+<", "", name.partition(f"{title}<")[2])).strip(" >") or title
     if operations := [word for word in _OPERATION.findall(name.partition("<")[2]) if word not in _GENERIC]:
         title = f"{operations[-1]} ({title.removesuffix('_kernel').removeprefix('vectorized_')})"
-    return title if len(title) <= width else f"{title[: width - 1]}…"
+    return title
 
 
-def _row(kernel: Hot, width: int) -> list[str]:
-    times = map(formatting.duration, (kernel.total_us, kernel.total_us / kernel.calls))
+def _row(kernel: Hot, title: str) -> list[str]:
+    times = formatting.durations(kernel.total_us, kernel.total_us / kernel.calls)
     gain = f"{kernel.speedup_if_twice_as_fast:.3f}x"
-    return [_title(kernel.name, width), f"{kernel.calls:,}", *times, f"{kernel.share:.1%}", gain]
+    return [title, f"{kernel.calls:,}", *times, f"{kernel.share:.1%}", gain]
 
 
 def show(console: Console, scan: Scan) -> None:
     shown = [kernel for rank, kernel in enumerate(scan.kernels) if rank < _SHOWN or kernel.launched_by][: 2 * _SHOWN]
     width = max(20, min(60, console.width - 50))
-    table(console, _HEADER, [_row(kernel, width) for kernel in shown], _HEADER[1:], spare=("mean",))
+    titles = formatting.shortened({kernel.name: _title(kernel.name) for kernel in shown}, width)
+    table(console, _HEADER, [_row(kernel, titles[kernel.name]) for kernel in shown], _HEADER[1:], spare=("mean",))
     if hidden := len(scan.kernels) - len(shown):
         share = max(0.0, 1 - sum(kernel.share for kernel in shown))
         console.print(f"and {hidden:,} more with {share:.1%}, which --json lists", style="dim")
     launches = [
-        (kernel.name, f"{files.shown(Path(site.file))}:{site.line}", site.function + " (by name)" * (not site.seen))
+        (
+            kernel.name,
+            f"{files.shown(Path(site.file))}:{site.line}",
+            site.function if site.seen else f"{site.function} (by name)",
+        )
         for kernel in shown
         if (site := kernel.launched_by)
     ]

@@ -5,39 +5,19 @@ from typing import Literal
 
 from ako.common.records.cases import Case
 from ako.common.records.common import Evidence, Problem
-from ako.common.records.job import Depth, InputSpec
+from ako.common.records.ids import Check, Mutation, SkipReason
+from ako.common.records.inputs import Cause, Failure, Skip
+from ako.common.records.kernel import Depth
 from ako.common.stats import Estimate, geometric_mean
 
 
 @dataclass(frozen=True)
-class Failure:
-    check: str
-    message: str
-    probe: InputSpec | None = None
-    worst: str = ""
-    where: str = ""
-    detail: str = ""
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What came of one probe. A `finding` is an input that the baseline does not get right."""
-
-    probe: InputSpec
-    status: Literal["passed", "failed", "finding", "declined", "skipped"]
-    reason: str = ""
-    failure: Failure | None = None
-    shrunk: Case | None = None
-    kernels: dict[str, list[str]] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
 class Timing:
-    """One case's times, each side's in microseconds for each block."""
+    """One case's timing samples, in microseconds for each side."""
 
-    index: int
+    case: Case
     method: Literal["graph", "cupti", "wall"]
-    blocks: dict[str, list[float]]
+    samples: dict[str, list[float]]
     estimates: dict[str, Estimate]  # the solution against each other side
     bytes: int
     flops: float | None = None
@@ -78,7 +58,7 @@ class CaseResult:
     checked_as: Case | None = None
     verdict: str | None = None
     method: str | None = None
-    blocks: int | None = None
+    blocks: int | None = None  # the number of timing samples
     baseline_us: float | None = None
     solution_us: float | None = None
     speedup: float | None = None
@@ -92,6 +72,7 @@ class CaseResult:
     calls: int | None = None  # in one run of the model
     bytes: int | None = None
     peak_tflops: float | None = None
+    skip: Skip | None = None
 
 
 @dataclass(frozen=True)
@@ -111,6 +92,9 @@ class Remark:
 
     input: str
     reason: str
+    id: SkipReason | None = None
+    cause: Cause | None = None
+    mutation: Mutation | None = None
 
 
 @dataclass(frozen=True)
@@ -145,6 +129,15 @@ class Bench:
     commit: str | None = None
     next: str = ""
     error: Problem | None = None
+    missing: list[Remark] = field(default_factory=list)  # required and not done, which makes it `unchecked`
+    mean_interval: tuple[float, float] | None = None
+
+    @property
+    def conclusive(self) -> bool:
+        """Whether the verdict holds until the code changes. A time limit or a full GPU may differ next time."""
+        if self.failure:
+            return self.failure.check not in (Check.TIMEOUT, Check.OUT_OF_MEMORY)
+        return all(remark.id == SkipReason.UNREACHED for remark in self.missing)
 
     @property
     def speedup(self) -> float | None:

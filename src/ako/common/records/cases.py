@@ -39,11 +39,8 @@ def describe(case: Case) -> str:
 
 
 def label(case: Case) -> str:
-    """`38 x 4096 bf16`"""
-    words = [" x ".join(str(value) for value in case.values() if is_size(value))]
-    for key, value in case.items():
-        if isinstance(value, str):
-            words.append(_SHORT.get(value, value))
-        elif not is_size(value):
-            words.append(f"{key}={value}")
-    return " ".join(words).strip() or "default"
+    """Return a case's name in tables, such as `rows=38 hidden=4096 bf16`."""
+    words = [f"{key}={value}" for key, value in case.items() if key != "dtype"]
+    if dtype := case.get("dtype"):
+        words.append(_SHORT.get(str(dtype), str(dtype)))
+    return " ".join(words) or "default"

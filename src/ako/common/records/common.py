@@ -19,7 +19,9 @@ class Evidence:
     solution: str
     task: dict[str, str]  # ako.yaml and the harness -> hash
     machine: dict[str, str]
-    imported: dict[str, str] = field(default_factory=dict)  # path relative to the task -> hash
+    imported: dict[str, str] = field(default_factory=dict)  # code, by its path relative to the task -> hash
+    read: dict[str, str] = field(default_factory=dict)  # data files and scripts, in the same form
+    environment: dict[str, str] = field(default_factory=dict)  # variable -> the hash of its value
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Entry:
     iteration: int | None = None
     hypothesis: str | None = None
     gain: bool | None = None
+    conclusive: bool = True  # as in Bench
 
 
 class Progress(Protocol):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from ako.common.records.job import Tolerance
+from ako.common.records.kernel import Tolerance
 from ako.common.stats import Estimate
 
 Status = Literal["passed", "failed", "skipped"]

@@ -8,6 +8,7 @@ from ako.common.records.common import Entry, Evidence, Problem
 from ako.common.records.model import Gate, ModelResult
 
 GATES = ("imports", "correctness", "benchmark", "tests", "model")
+SUBCHECKS = ("sanitizer", "ran", "output", "memory", "cold start", "time")  # of `correctness` and `model`
 
 
 @dataclass(frozen=True)
@@ -20,12 +21,21 @@ class Gpu:
 
 
 @dataclass(frozen=True)
+class ApiProblem:
+    """A private API of torch or Triton whose probe failed."""
+
+    id: str
+    message: str
+
+
+@dataclass(frozen=True)
 class Machine:
     gpu: Gpu | None
     versions: dict[str, str]
     ncu: str | None
     ncu_permitted: bool | None
     warnings: list[str]
+    unsupported: list[ApiProblem] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

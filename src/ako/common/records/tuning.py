@@ -13,6 +13,7 @@ from ako.common.records.common import Problem
 
 Config = dict[str, Any]
 BUDGET = 300.0
+TABLE = "_TUNED"  # the name of the table of tuned settings in a solution
 _FUNCTIONS: dict[str, Any] = {"min": min, "max": max, "abs": abs, "cdiv": lambda a, b: -(-a // b), "log2": math.log2}
 _SYNTAX = (ast.Expression, ast.Constant, ast.Name, ast.Load, ast.Tuple, ast.List, ast.IfExp, ast.Call)
 _OPERATIONS = (ast.BoolOp, ast.BinOp, ast.UnaryOp, ast.Compare, ast.boolop, ast.operator, ast.unaryop, ast.cmpop)

@@ -12,6 +12,11 @@ _ATTRIBUTES = ("alignas", "decltype", "requires", "noexcept")
 _DEPTH = {"(": 1, "{": 1, "[": 1, ")": -1, "}": -1, "]": -1}
 
 
+def is_code(name: str) -> bool:
+    """Tell a Python or C++ source from a data file."""
+    return name.endswith((".py", *SUFFIXES))
+
+
 def text(data: bytes | None) -> str:
     return (data or b"").decode(errors="surrogateescape")
 

@@ -17,7 +17,7 @@ _COMPILERS = {"compile", "script", "trace"}
 class Trace:
     """What a run of the solution touched, by file of the solution."""
 
-    imported: set[str] = field(default_factory=set)  # or compiled
+    imported: set[str] = field(default_factory=set)  # or compiled, or read
     lines: set[tuple[str, int]] = field(default_factory=set)
     kernels: set[tuple[str, str]] = field(default_factory=set)
     launched: set[str] | None = None  # every kernel that the GPU ran, where that is known
@@ -135,8 +135,32 @@ def _native(baseline: Tree, solution: Tree, trace: Trace) -> dict[str, bool]:
     }
 
 
-def reach(baseline: Tree, solution: Tree, trace: Trace, entry: str, caller: bytes | None = None) -> Reach:
-    """`caller` is the file that holds the entry, if that is none of the solution's."""
+def _needed_by_functions(statements: list[_Statement]) -> set[str]:
+    """Return the names that functions use, directly or through code that runs on import."""
+    needed = {name for s in statements if s.scope for name in s.uses}
+    while more := {name for s in statements if not s.scope and s.binds & needed for name in s.uses} - needed:
+        needed |= more
+    return needed
+
+
+def _removed(old: list[_Statement], statements: list[_Statement], hosted: bool) -> tuple[set[str], list[str]]:
+    """Return the names that are no longer defined, and the removed functions that only other files can have used."""
+
+    def defined(side: list[_Statement]) -> set[str]:
+        functions = {s.scope.rpartition(".")[2] for s in side if s.signature}
+        return functions.union(*(s.binds for s in side if not s.scope))
+
+    gone, used = defined(old) - defined(statements), {name for s in old for name in s.uses}
+    exported = {name for name in gone - used if hosted and not name.startswith("_")}
+    return gone, [
+        f"{s.file}:{s.scope} (removed)" for s in old if s.signature and s.scope.rpartition(".")[2] in exported
+    ]
+
+
+def reach(
+    baseline: Tree, solution: Tree, trace: Trace, entry: str, caller: bytes | None = None, hosted: bool = False
+) -> Reach:
+    """Tell which changes a run exercised. `caller` is the file with the entry, if that is not the solution's."""
     parsed = {name: _parse(name, source) for name, source in solution.items() if name.endswith(".py")}
     statements = [statement for file in parsed.values() for statement in file]
     changed = [
@@ -145,21 +169,23 @@ def reach(baseline: Tree, solution: Tree, trace: Trace, entry: str, caller: byte
         if baseline.get(name) != solution[name]
         for statement in _changed(_parse(name, baseline.get(name)), new)
     ]
+    old = [s for name, source in baseline.items() if name.endswith(".py") for s in _parse(name, source)]
+    gone, removed = _removed(old, statements, hosted)
+    changed += [s for s in statements if s.uses & gone and s not in changed]
+    # Import-time code has run. It counts as unreached only if it changes a name of the baseline's that functions use.
+    needed = _needed_by_functions(statements) & {name for s in old if not s.scope for name in s.binds}
     ran = _ran(statements, trace, {entry}.union(*(s.uses for s in _parse("", caller))))
-    mentioned = {name for statement in statements for name in statement.uses}
-    # Import-time code that nothing here refers to may still matter elsewhere, so it counts neither way.
-    judged = [s for s in changed if s.scope or s.binds & mentioned or s.file not in trace.imported or s in ran]
+    judged = [s for s in changed if s.scope or s in ran or s.file not in trace.imported or s.binds & needed]
     groups: dict[str, bool] = {}
     for s in judged:
         name = f"{s.file}:{s.scope or ', '.join(sorted(s.binds)) or '<module>'}"
         groups[name] = groups.get(name, False) or s in ran
-    native = _native(baseline, solution, trace)
-    groups |= native
-    known = (".py", *csource.SUFFIXES)
-    other_files = any(baseline.get(name) != data for name, data in solution.items() if not name.endswith(known))
+    groups |= _native(baseline, solution, trace) | dict.fromkeys(removed, False)
+    data_files = [name for name, data in solution.items() if not csource.is_code(name) and baseline.get(name) != data]
+    groups |= {name: name in trace.imported for name in data_files}
     return Reach(
-        edited=bool(changed or native) or other_files,
-        any_ran=other_files or not groups or any(groups.values()),
+        edited=bool(changed or groups),
+        any_ran=not groups or any(groups.values()),
         unreached=[name for name, reached in groups.items() if not reached],
         reached=[name for name, reached in groups.items() if reached],
         any_function_ran=any(s.scope for s in ran) or any(n.endswith(csource.SUFFIXES) for n in trace.imported),

@@ -5,11 +5,11 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from ako import executors
-from ako.common import files
+from ako.common import files, stats
 from ako.common.errors import SetupError
 from ako.common.records.bench import Bench
-from ako.common.records.common import Progress
-from ako.common.records.job import TIMEOUT, Depth
+from ako.common.records.common import Entry, Progress
+from ako.common.records.kernel import TIMEOUT, Depth
 from ako.common.records.loop import INSIDE
 from ako.stages import upstream
 from ako.stages.bench import judge, logbook, peers
@@ -46,7 +46,7 @@ def run(
     with ExitStack() as stack:
         if hypothesis:  # a gain is one over the best, which must not change meanwhile
             stack.enter_context(History(task.path).apart_from_loops())
-            stack.enter_context(History(task.path).turn("iteration", progress.step))
+            stack.enter_context(History(task.path).exclusive("iteration", progress.step))
         bench = keep(task, executor.run(work, task, progress), progress)
     return replace(bench, error=bench.error or peers.missing_in_ci(task, bench))
 
@@ -66,10 +66,21 @@ def judged(
     rival = store.tree(best.solution) if best else None
     bench = judge.judge(task, solution, depth, progress, timeout, rival, None, with_peers)
     if hypothesis:
-        gain = bench.verdict == "faster" and bench.against_best in (None, "faster") and rival != solution
+        if best and bench.mean_interval and not bench.against_best:
+            cause = "cannot be run" if rival else "has a damaged snapshot"
+            bench.warnings.append(f"Iteration {best.iteration} {cause}, so its recorded speedup was the one to beat.")
+        gain = bench.verdict == "faster" and (not best or _beats(bench, best))
         text = hypothesis.encode(errors="surrogateescape").decode(errors="replace")  # as an ASCII locale hands it over
         bench = replace(bench, hypothesis=text.strip(), gain=None if bench.verdict == "untimed" else gain)
     return bench
+
+
+def _beats(bench: Bench, best: Entry) -> bool:
+    if bench.evidence.solution == best.solution:
+        return False
+    if bench.against_best:
+        return bench.against_best == "faster"
+    return bool(bench.mean_interval and best.speedup and bench.mean_interval[0] > best.speedup * (1 + stats.BAND))
 
 
 def kept(task: Task, solution: files.Tree, depth: Depth, progress: Progress, timeout: float) -> Bench:
@@ -97,12 +108,17 @@ def keep(task: Task, bench: Bench, progress: Progress, kind: str = "bench") -> B
         if bench.hypothesis:
             iteration = logbook.next_iteration(task, entries)
             bench = replace(bench, iteration=iteration, stalls=0 if bench.gain else stalls + 1)
-            bench = replace(bench, best=iteration) if bench.gain else bench
+            if bench.gain:
+                bench = replace(bench, best=iteration)
         if bench.failure and bench.error:
             command = task.command(f"bench --replay {number}")
-            bench = replace(bench, replay=command, error=replace(bench.error, hint=f"Replay it: {command}"))
+            # A replay runs solution/, and port and validate judge the host's code.
+            own = task.before is None or files.tree_digest(task.solution()) == bench.evidence.solution
+            hint = f"Replay it: {command}" if own else f"Replay it: {task.command(f'restore r{number}')} && {command}"
+            bench = replace(bench, replay=command, error=replace(bench.error, hint=hint))
         bench = replace(bench, next=_next(task, bench, kind))
-        summary = {key: getattr(bench, key) for key in ("verdict", "speedup", "iteration", "hypothesis", "gain")}
+        keys = ("verdict", "speedup", "iteration", "hypothesis", "gain", "conclusive")
+        summary = {key: getattr(bench, key) for key in keys}
         if not bench.iteration:
             store.keep(kind, bench.evidence.solution, bench, **summary)
         else:

@@ -1,4 +1,4 @@
-"""Judging a solution: from the workers' answers to a verdict. bench, port and validate all come here."""
+"""Runs the workers of a bench, and builds its record. bench, port and validate all come here."""
 
 import time
 from collections.abc import Mapping
@@ -9,16 +9,28 @@ from statistics import median
 from typing import Any
 
 from ako.common import files, stats
-from ako.common.records.bench import Bench, CaseResult, Failure, Outcome, Prediction, Remark, Timing
+from ako.common.protocol.jobs import BenchJob
+from ako.common.records.bench import Bench, CaseResult, Prediction, Remark, Timing
 from ako.common.records.capture import Usage
 from ako.common.records.cases import Case
 from ako.common.records.common import Problem, Progress
-from ako.common.records.job import TIMEOUT, Depth, InputSpec
+from ako.common.records.ids import Check, Mutation, SkipReason
+from ako.common.records.inputs import Failure, case_input
+from ako.common.records.kernel import TIMEOUT, Depth
 from ako.common.source import csource, edits
 from ako.runner import jobs
-from ako.stages.bench import peers, sanitizer
+from ako.stages.bench import peers, sanitizer, verdict
 from ako.task import Task, fingerprint
 from ako.task.history import History
+
+_NOT_LISTED = (SkipReason.FAILS, SkipReason.DECLINED, SkipReason.TIME_BUDGET)  # under `skipped`
+_HINTS: dict[SkipReason | None, str] = {
+    SkipReason.NEEDS_GPU: "Run this on a GPU.",
+    SkipReason.TOO_LARGE: "List its sizes under `vary`, or run this on a GPU.",
+    SkipReason.OUT_OF_MEMORY: "Free the device's memory, or make the case smaller.",
+    SkipReason.UNSUPPORTED_API: "Use a supported version of torch and Triton; `ako preflight` lists what is missing.",
+    SkipReason.NOT_RUN: "Narrow `vary` or `grid`, or have the harness raise NotImplementedError for such sizes.",
+}
 
 
 def judge(
@@ -35,67 +47,103 @@ def judge(
     """`settings` are further fields of the job."""
     started, baseline = time.monotonic(), task.baseline()
     sides = {"baseline": baseline, "solution": solution} | ({"best": best} if best else {})
-    job = jobs.job(task, "bench", sides, depth=depth, **(settings or {}))
+    job = jobs.for_task(BenchJob, task, sides, depth=depth, **(settings or {}))
     if replay and replay.probe:
-        job = replace(job, probes=[replay.probe], seed=replay.probe.seed)
+        job = replace(job, inputs=[replay.probe], seed=replay.probe.seed)
     with ThreadPoolExecutor(1) as pool:  # asking the driver about the GPU takes a tenth of a second
         known = pool.submit(fingerprint.gather, task, solution)
-        result = jobs.run(task, job, progress, timeout)
-    if not result.failure and (replay.check == "sanitizer" if replay else depth == "full"):
+        result = jobs.run(task.python, job, progress, timeout)
+    if not result.failure and (replay.check == Check.SANITIZER if replay else depth == "full"):
         sanitizer.check(task, job, result, progress, timeout)
     compared = peers.compare(task, job, result, progress, timeout) if with_peers and not result.failure else {}
-    outcomes = list(result.outcomes.values())
-    passed = [outcome for outcome in outcomes if outcome.status == "passed"]
-    launched = [timing.kernels.get("solution") for timing in result.timings.values()]
-    if len(launched) == len(task.kernel.cases) and None not in launched:
-        result.trace.launched = {name for names in launched for name in names or ()}
-    file, _, entry = task.kernel.entry.rpartition(":")
-    caller = None if file in baseline | solution else files.read(task.path / file)
-    reach = edits.reach(baseline, solution, result.trace, entry, caller)
-    failure = result.failure
-    cases = [_case(index, case, result) for index, case in enumerate(task.kernel.cases) if not job.probes]
-    calls = dict(enumerate(task.usage.calls if task.usage else []))
-    cases = [replace(case, comparison=compared.get(index), calls=calls.get(index)) for index, case in enumerate(cases)]
-    shapes = [o.probe.case for o in passed if o.probe.origin != "case" and not o.probe.twist]
+
+    cases, weights = [] if job.inputs else task.kernel.cases, task.usage.calls if task.usage else None
+    reach = _reach(task, baseline, solution, result)
+    decision = verdict.decide(
+        verdict.Run(
+            cases,
+            list(result.plan.values()),
+            result.outcomes,
+            {case: timing.estimates["baseline"] for case, timing in result.timings.items()},
+            full=depth == "full",
+            plan_complete=result.plan_complete,
+            stopped=result.skip,
+            failure=result.failure,
+            reach=None if replay else reach,
+            weights=weights,
+        )
+    )
+    outcomes = result.outcomes.values()
+    passed = [o.spec for o in outcomes if not o.skip and o.spec.mutation not in (Mutation.TIMED, Mutation.SANITIZER)]
+    remarks = [verdict.remark(o.spec, o.skip) for o in outcomes if o.skip and o.spec.origin != "case"]
     bench = Bench(
-        verdict=stats.combine(case.verdict for case in cases if case.verdict),
-        cases=cases,
+        verdict=decision.verdict,
+        cases=[
+            replace(_case(case, result), comparison=compared.get(index), calls=weights[index] if weights else None)
+            for index, case in enumerate(cases)
+        ],
         depth=depth,
-        evidence=fingerprint.with_imports(task, known.result(), result.digests),
+        evidence=fingerprint.extended(task, known.result(), result.code, result.data, result.variables),
         device=result.device,
         edited=reach.edited,
-        grid_passed=sum(outcome.probe.origin == "grid" for outcome in passed),
-        generated_passed=sum(outcome.probe.origin == "generated" for outcome in passed),
-        shapes=shapes if depth == "full" else None,
-        failure=failure,
-        findings=[Remark(o.probe.name, o.reason) for o in outcomes if o.status == "finding"],
-        skipped=[
-            Remark(o.probe.name, o.reason) for o in outcomes if o.status == "skipped" and o.probe.origin != "case"
-        ],
-        unreached=[] if failure or replay else reach.unreached,
-        notes=list(dict.fromkeys([*result.notes, *_notes(task, passed, result)])),
+        grid_passed=sum(spec.origin == "grid" for spec in passed),
+        generated_passed=sum(spec.origin == "generated" for spec in passed),
+        shapes=[s.case for s in passed if s.origin != "case" and not s.mutation] if depth == "full" else None,
+        failure=result.failure,
+        findings=[remark for remark in remarks if remark.id == SkipReason.FAILS],
+        skipped=[remark for remark in remarks if remark.id not in _NOT_LISTED],
+        missing=decision.missing,
+        unreached=[] if result.failure or replay else reach.unreached,
+        notes=list(dict.fromkeys([*result.notes, *_notes(task, result)])),
         warnings=list(dict.fromkeys([*result.warnings, *_unmapped_warnings(task)])),
         seconds=round(time.monotonic() - started, 3),
     )
-    if failure:
-        if solution == baseline and failure.check in ("tolerance", "accuracy", "exact"):
+    if failure := result.failure:
+        if solution == baseline and failure.check in (Check.TOLERANCE, Check.ACCURACY, Check.EXACT):
             bench.warnings.append(
                 "The solution is the baseline, so its results vary. Pass its randomness in as an input."
             )
-        return replace(bench, verdict="wrong", error=Problem(f"The solution is wrong: {failure.message}."))
-    if not any(outcome.probe.origin == "case" or replay for outcome in passed):
-        reason = result.unchecked or next((outcome.reason for outcome in outcomes), "nothing ran")
-        hint = f"{'Run this on a GPU, or add' if result.device == 'cpu' else 'Add'} a case that can run here."
-        return replace(bench, verdict="unchecked", error=Problem(f"No case could be checked: {reason}.", hint))
-    if reach.edited and not reach.any_ran and not replay:
-        problem = Problem(f"No case ran any of the edit ({', '.join(reach.unreached)}).", _hint(result))
-        return replace(bench, verdict="unchecked", error=problem)
-    bench = replace(bench, geometric_mean=bench.speedup, prediction=_prediction(task.usage, bench))
-    if against := {index: t.estimates["best"] for index, t in result.timings.items() if "best" in t.estimates}:
-        speedup = stats.geometric_mean([e.speedup for e in against.values()], [calls.get(i, 0) for i in against])
-        verdict = stats.combine(map(stats.classify, against.values()))
-        return replace(bench, against_best=verdict, speedup_over_best=speedup)
+        return replace(bench, error=Problem(f"The solution is wrong: {failure.message}."))
+    if decision.missing:
+        return replace(bench, error=_why_unchecked(decision.missing, result.device))
+    if not decision.mean:
+        return bench
+    bench = replace(
+        bench,
+        geometric_mean=decision.mean.speedup,
+        mean_interval=(decision.mean.low, decision.mean.high),
+        prediction=_prediction(task.usage, bench),
+    )
+    timings = [(result.timings.get(repr(case.case)), case.calls or 0) for case in bench.cases]
+    if against := [
+        (timing.estimates["best"], calls) for timing, calls in timings if timing and "best" in timing.estimates
+    ]:
+        estimates, counts = zip(*against, strict=True)
+        speedup = stats.mean(estimates, counts).speedup
+        return replace(bench, against_best=stats.combine(estimates, counts), speedup_over_best=speedup)
     return bench
+
+
+def _reach(task: Task, baseline: files.Tree, solution: files.Tree, result: jobs.JobResult) -> edits.Reach:
+    timings = [result.timings.get(repr(case)) for case in task.kernel.cases]
+    launched = [timing.kernels["solution"] for timing in timings if timing and "solution" in timing.kernels]
+    if len(launched) == len(timings):
+        result.trace.launched = {name for names in launched for name in names}
+    file, _, entry = task.kernel.entry.rpartition(":")
+    caller = None if file in baseline | solution else files.read(task.path / file)
+    return edits.reach(baseline, solution, result.trace, entry, caller, hosted=task.host is not None)
+
+
+def _why_unchecked(missing: list[Remark], device: str) -> Problem:
+    first = missing[0]
+    if first.id == SkipReason.UNREACHED:
+        fallback = ", or run this on a GPU if the host takes another path without one" if device == "cpu" else ""
+        names = ", ".join(remark.input for remark in missing)
+        return Problem(f"No input ran these changes: {names}.", f"Add a case that reaches them{fallback}.")
+    others = f" Nor were {len(missing) - 1:,} more, which --json lists." if missing[1:] else ""
+    done = "timed" if first.mutation == Mutation.TIMED else "checked"
+    hint = _HINTS.get(first.id, "Deal with that, then run this again.")
+    return Problem(f"{first.input} was not {done}: {first.reason.removesuffix('.')}.{others}", hint)
 
 
 def _prediction(usage: Usage | None, bench: Bench) -> Prediction | None:
@@ -115,35 +163,31 @@ def _prediction(usage: Usage | None, bench: Bench) -> Prediction | None:
     return Prediction(calls, saved, whole, mean, (low, high))
 
 
-def _hint(result: jobs.JobResult) -> str:
-    fallback = ", or run this on a GPU if the host falls back to PyTorch without one" if result.device == "cpu" else ""
-    return f"Add a case that reaches the edit{fallback}."
-
-
-def _case(index: int, case: Case, result: jobs.JobResult) -> CaseResult:
-    outcome, failure = result.outcomes.get(f"case {InputSpec(case, 0).name}"), result.failure
-    blamed = (
-        failure and failure.probe and ((failure.probe.origin == "case" and not outcome) or failure.probe.case == case)
-    )
-    first_unchecked = sum(key.startswith("case ") for key in result.outcomes) == index
-    if blamed and (outcome or first_unchecked):
-        return CaseResult(case, correct=False, verdict="wrong")
-    if not outcome or outcome.status != "passed":
-        return CaseResult(case, skipped=outcome.reason if outcome else result.unchecked or "the run ended before it")
+def _case(case: Case, result: jobs.JobResult) -> CaseResult:
+    key, failure = case_input(case).key, result.failure
+    outcome = result.outcomes.get(key)
+    if failure and failure.probe:
+        # A case may have been shrunk, so the one that failed is the first without an outcome.
+        first_open = next((planned for planned in result.plan if planned not in result.outcomes), None)
+        if key == first_open if failure.probe.origin == "case" and not outcome else failure.probe.case == case:
+            return CaseResult(case, correct=False, verdict="wrong")
+    if not outcome or outcome.skip:
+        skip = (outcome.skip if outcome else result.skip) or verdict.NOT_RUN
+        return CaseResult(case, skipped=skip.message, skip=skip)
     checked = CaseResult(case, correct=True, checked_as=outcome.shrunk, kernels=outcome.kernels)
-    timing = result.timings.get(index)
+    timing = result.timings.get(repr(case))
     return _timed(checked, timing) if timing and not failure else checked
 
 
 def _timed(result: CaseResult, timing: Timing) -> CaseResult:
-    estimate, solution_us = timing.estimates["baseline"], median(timing.blocks["solution"])
+    estimate, solution_us = timing.estimates["baseline"], median(timing.samples["solution"])
     gbps = timing.bytes / solution_us / 1e3
     return replace(
         result,
         verdict=stats.classify(estimate),
         method=timing.method,
-        blocks=len(timing.blocks["solution"]),
-        baseline_us=median(timing.blocks["baseline"]),
+        blocks=len(timing.samples["solution"]),
+        baseline_us=median(timing.samples["baseline"]),
         solution_us=solution_us,
         speedup=estimate.speedup,
         interval=(estimate.low, estimate.high),
@@ -157,15 +201,16 @@ def _timed(result: CaseResult, timing: Timing) -> CaseResult:
     )
 
 
-def _notes(task: Task, passed: list[Outcome], result: jobs.JobResult) -> list[str]:
+def _notes(task: Task, result: jobs.JobResult) -> list[str]:
     notes, output = [], result.output
-    built = [path for path in result.digests if path.endswith(csource.SUFFIXES)]
+    built = [path for path in result.code if path.endswith(csource.SUFFIXES)]
     if built and task.host and not any(name.endswith(csource.SUFFIXES) for name in task.host.files):
         command = task.command(f"add {files.quoted(Path(built[0]))}")
         notes.append(f"It compiles C++ of the host that is not in the task. To edit that: {command}")
-    launched = {
-        side for outcome in passed if outcome.probe.origin == "case" for side, names in outcome.kernels.items() if names
-    }
+    cases = [outcome for outcome in result.outcomes.values() if outcome.spec.origin == "case"]
+    launched = {side for outcome in cases for side, names in outcome.kernels.items() if names}
+    if left := sum(o.skip is not None and o.skip.reason == SkipReason.TIME_BUDGET for o in result.outcomes.values()):
+        notes.append(f"{left} more generated inputs did not fit the time: use --full.")
     if launched == {"baseline"}:
         notes.append("The baseline launches a Triton kernel of its own, and the solution launches none.")
     log = History(task.path).folder(".") / "output.log"

@@ -2,28 +2,32 @@
 
 from dataclasses import replace
 
+from ako.common.protocol.jobs import PeersJob, TaskJob
 from ako.common.records.bench import Bench, Comparison, PeerResult
 from ako.common.records.common import Problem, Progress
-from ako.common.records.job import InputSpec, Job
+from ako.common.records.inputs import case_input
 from ako.runner import jobs
 from ako.system import machine
 from ako.task import Task
 
 
-def compare(task: Task, job: Job, checked: jobs.JobResult, progress: Progress, timeout: float) -> dict[int, Comparison]:
+def compare(
+    task: Task, job: TaskJob, checked: jobs.JobResult, progress: Progress, timeout: float
+) -> dict[int, Comparison]:
     """By the index of each case that passed."""
-    outcomes = [checked.outcomes.get(f"case {InputSpec(case, 0).name}") for case in task.kernel.cases]
-    passed = {index: outcome for index, outcome in enumerate(outcomes) if outcome and outcome.status == "passed"}
+    outcomes = [checked.outcomes.get(case_input(case).key) for case in task.kernel.cases]
+    passed = {index: outcome for index, outcome in enumerate(outcomes) if outcome and not outcome.skip}
     if not passed:
         return {}
-    job = replace(
+    job = jobs.follow_up(
+        PeersJob,
         job,
-        kind="peers",
-        sides={side: folder for side, folder in job.sides.items() if side != "best"},
-        probes=[replace(outcome.probe, case=outcome.shrunk or outcome.probe.case) for outcome in passed.values()],
+        inputs=[replace(outcome.spec, case=outcome.shrunk or outcome.spec.case) for outcome in passed.values()],
         peers={name: peer.entry for name, peer in task.peers.items()},
     )
-    result = jobs.run(task, job, progress, max(timeout, 5 * timeout * (checked.device == "cuda")))  # some build first
+    result = jobs.run(
+        task.python, job, progress, 5 * timeout if checked.device == "cuda" else timeout
+    )  # some build first
     checked.notes += result.notes
     if result.failure:
         checked.warnings.append(f"Beside its peers the solution failed, so some are missing: {result.failure.message}.")

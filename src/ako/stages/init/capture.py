@@ -76,7 +76,7 @@ def run(target: Target, command: str, task: Path, progress: Progress) -> Capture
     if not command.strip():
         raise SetupError("--capture is empty.", 'Give the command that runs the model: --capture "python model.py"')
     home, python = _home(command, target.host), instrumented.users_python()
-    with tempfile.TemporaryDirectory() as name, machine.turn(progress.step):
+    with tempfile.TemporaryDirectory() as name, machine.gpu_lock(progress.step):
         folder, stand_in = Path(name), Path(name, "source", target.path.name)
         files.write(stand_in, marking.marked(target.path.read_bytes(), target.path.name, target.function))
         values = {"AKO_CAPTURE": name, "TORCHDYNAMO_DISABLE": "1", **modeltime.places(folder)}

@@ -23,6 +23,14 @@ def _set_aside(path: Path, task: Path, folder: Path) -> None:
         shutil.copyfile(path, folder / name)
 
 
+def _data_files(task: Task, evidence: Evidence) -> list[Path]:
+    """List the files of the task and the host that a run read, less those that are too large to copy."""
+    folders = [task.path, task.host.path if task.host else task.path]
+    paths = [Path(os.path.normpath(task.path / name)) for name, digest in evidence.read.items() if "@" not in digest]
+    inside = [path for path in paths if any(map(path.is_relative_to, folders)) and not path.is_dir()]
+    return [path for path in inside if not path.is_relative_to(task.path / "solution")]
+
+
 @dataclass(frozen=True)
 class Guard:
     task: Path
@@ -35,6 +43,7 @@ class Guard:
         names = [*evidence.task, *evidence.imported, *(peer.entry.rpartition(":")[0] for peer in task.peers.values())]
         names += [f"input/{name}" for name in files.read_tree(task.path / "input")]
         paths = [Path(os.path.normpath(task.path / name)) for name in names]
+        paths += _data_files(task, evidence)
         paths += [task.host.path / place for place in task.host.files.values()] if task.host else []
         return cls(task.path, {path: files.read(path) for path in paths}, time.time())
 
@@ -72,10 +81,11 @@ class Guard:
 
     def new_dependencies(self, evidence: Evidence, aside: Path) -> list[str]:
         """Files outside solution/ that a run imported, and that are newer than the loop. The task's are taken out."""
-        paths = {name: Path(os.path.normpath(self.task / name)) for name in evidence.imported}
+        paths = {name: Path(os.path.normpath(self.task / name)) for name in (*evidence.imported, *evidence.read)}
         new = {
-            n: p for n, p in paths.items() if p not in self.originals and p.exists() and p.stat().st_ctime > self.since
+            n: p for n, p in paths.items() if p not in self.originals and p.is_file() and p.stat().st_ctime > self.since
         }
+        new = {name: path for name, path in new.items() if not path.is_relative_to(self.task / "solution")}
         for path in (path for path in new.values() if path.is_relative_to(self.task)):
             _set_aside(path, self.task, aside)
             path.unlink()

@@ -11,7 +11,7 @@ from ako.common.errors import Refusal, SetupError
 from ako.common.records.bench import Bench
 from ako.common.records.cases import label
 from ako.common.records.common import Entry, Problem, Progress
-from ako.common.records.job import TIMEOUT
+from ako.common.records.kernel import TIMEOUT
 from ako.common.records.loop import Limits, Loop, State, Stop
 from ako.common.records.profile import Profile
 from ako.reporting import formatting
@@ -199,7 +199,7 @@ def run(
     store = History(folder)
     if not store.loop():
         tasks.load(folder)
-    with store.apart_from_loops(loop=True), store.turn("round", progress.step):
+    with store.apart_from_loops(loop=True), store.exclusive("round", progress.step):
         state, task = _resume(folder, store, progress, fresh), tasks.load(folder)
         store.save_loop(state)
         upstream.check(task, progress)

@@ -9,33 +9,19 @@ from ako.common import files
 from ako.common.errors import Refusal, SetupError
 from ako.common.records.bench import Bench
 from ako.common.records.common import Progress
-from ako.common.records.job import TIMEOUT
+from ako.common.records.kernel import TIMEOUT
 from ako.common.records.loop import INSIDE
 from ako.common.records.stages import Port
 from ako.git.patches import apply, diff
-from ako.git.repo import Repo
 from ako.reporting import formatting
 from ako.stages import bench as bench_stage
 from ako.stages import upstream
-from ako.stages.port import host_commit, host_tests
+from ako.stages.port import host_commit, host_tests, ported
 from ako.system import machine
 from ako.task import Task, fingerprint
 from ako.task.history import History
 
 ACCEPTABLE = ("slower", "same", "unclear", "unchecked")
-
-
-def standing(task: Task) -> tuple[Port, files.Tree] | None:
-    """The last port that the host still holds, and its solution."""
-    assert task.host
-    store, current, baseline = History(task.path), task.host.current(), task.baseline()
-    for port in store.latest("port", Port):
-        tree, held = store.tree(port.solution), store.tree(port.reworked or port.solution)
-        if tree and held and apply(current, baseline, held) == ({}, []):
-            if port.changed and not port.commit:  # ako was killed just after it
-                port = replace(port, commit=Repo(task.host.path).tip(port.branch))
-            return port, tree
-    return None
 
 
 def _base(task: Task, earlier: tuple[Port, files.Tree] | None, solution: files.Tree) -> files.Tree:
@@ -50,14 +36,15 @@ def _require_verdict(task: Task, bench: Bench, accept: Sequence[str], progress: 
     if bench.verdict == "wrong":
         assert bench.error
         raise Refusal(f"Not ported. {bench.error.message}", bench.error.hint)
-    if bench.unreached:
-        progress.warn(f"No case ran these changes: {', '.join(bench.unreached)}. Add a case that reaches them.")
     if bench.verdict in ACCEPTABLE and bench.verdict not in accept:
         cause = f" {bench.error.message}" if bench.error else ""
+        remedy = bench.error.hint.removesuffix(".") if bench.error else "Improve the solution"
         raise Refusal(
             f"Not ported: the verdict is `{bench.verdict}`.{cause}",
-            f"Improve the solution, or port it as it is: {task.command(f'port --accept {bench.verdict}')}",
+            f"{remedy}. Or port it as it is: {task.command(f'port --accept {bench.verdict}')}",
         )
+    if bench.error:
+        progress.warn(f"{bench.error.message} It is ported all the same, as accepted.")
     if bench.verdict == "untimed":
         progress.warn("The solution is correct but untimed. Time it on a GPU before you open a pull request.")
 
@@ -86,7 +73,7 @@ def run(
         raise SetupError("This task has no host to port into.", "Name one under `host:` in ako.yaml.")
     repo, branch, solution = repositories.host[0], f"ako/{task.name}", task.solution()
     repo.require_clean(ignoring=task.path)
-    current, earlier, digest = host.current(), standing(task), files.tree_digest(solution)
+    current, earlier, digest = host.current(), ported.standing(task), files.tree_digest(solution)
     if not earlier and solution == task.baseline():
         raise Refusal("There is nothing to port: the solution is the baseline.", "Edit the files in solution/.")
     changes, conflicts = apply(current, _base(task, earlier, solution), solution)
@@ -112,11 +99,18 @@ def run(
             f"The branch {branch} exists already, and the host is on {repo.branch() or 'a detached HEAD'}.",
             f"Go on there with `{repo.command(f'switch {branch}')}`, or rename it to port afresh.",
         )
-    bench = fingerprint.fresh_bench(task, fingerprint.gather(task, solution), full=True)
+    # What is checked and timed is what will be committed, against what it will be committed on.
+    before = current
+    if not changes or earlier:
+        held = ported.versions(task)
+        if not changes or repo.resolve() in held.commits:
+            before = held.before
+    measured, after = replace(task, before=before), ported.applied(current, changes)
+    bench = fingerprint.reusable_bench(measured, after, full=True)
     if bench and not (test_file and bench.shapes is None):
         progress.say(f"Run {bench.run} is a full check of exactly this solution: {bench.verdict}.")
     else:
-        progress.show(bench := bench_stage.kept(task, solution, "full", progress, timeout))
+        progress.show(bench := bench_stage.kept(measured, after, "full", progress, timeout))
     accept = [*accept, *earlier[0].accepted] if earlier and not changes else accept
     _require_verdict(task, bench, accept, progress)
     places = {host.files[name]: data for name, data in changes.items()}
@@ -124,7 +118,7 @@ def run(
         name for name, data in changes.items() if (data or b"").splitlines() != solution.get(name, b"").splitlines()
     )
     if merged := [host.files[name] for name in differing]:
-        progress.say(f"Merged with the host's own changes to {', '.join(merged)}; validate checks the result.")
+        progress.say(f"Merged with the host's own changes to {', '.join(merged)}, and checked the result.")
     if test_file and (text := test_file.text(bench)) != files.read(host.path / test_file.place):
         places[test_file.place], tests[test_file.place] = text, files.digest(text)
     shown = diff({place: (files.read(host.path / place), data) for place, data in places.items()})

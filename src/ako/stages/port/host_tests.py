@@ -13,7 +13,7 @@ from ako.common import files
 from ako.common.errors import Refusal, SetupError
 from ako.common.records.bench import Bench
 from ako.common.records.cases import DTYPES, Case
-from ako.common.records.job import DEFAULT_BOUNDS, Kernel, Tolerance
+from ako.common.records.kernel import DEFAULT_BOUNDS, Kernel, Tolerance
 from ako.git.repo import Repo
 from ako.system import resources
 from ako.task import Host, Task

@@ -8,10 +8,10 @@ import math
 from dataclasses import replace
 from statistics import fmean, stdev
 
-from ako.worker.checks import mutations
+from ako.common.records.ids import Check, Mutation
 from ako.worker.checks.metrics import Errors
 from ako.worker.checks.trial import Trial
-from ako.worker.faults import Finding, Wrong
+from ako.worker.faults import Skipped, Wrong
 
 _DRAWS = 10
 _STANDARD_ERRORS = 8.0
@@ -35,11 +35,11 @@ def confirm(trial: Trial, name: str, kind: str) -> None:
     task, ours, theirs = trial.task, [], []
     for draw in range(1, _DRAWS + 1):
         spec = replace(
-            trial.spec, seed=trial.spec.seed + draw, origin="generated", twist=mutations.RESCALED, argument=None
+            trial.spec, seed=trial.spec.seed + draw, origin="generated", mutation=Mutation.RESCALED, argument=None
         )
         try:
             fresh = Trial(task, spec)
-        except Finding:
+        except Skipped:
             continue
         fresh.widen_baseline()
         results = fresh.call(task.solution).results
@@ -52,7 +52,7 @@ def confirm(trial: Trial, name: str, kind: str) -> None:
     steady = abs(bias) > _STANDARD_ERRORS * stdev(ours) / math.sqrt(len(ours))
     if steady and abs(bias) > trial.comparator.bias_floor(name) + 2 * abs(fmean(theirs)):
         raise Wrong(
-            "bias",
+            Check.BIAS,
             f"{name} is steadily {100 * abs(bias):.3g}% {_KINDS[kind][bias < 0]}, on {len(ours)} fresh inputs as well",
             *trial.comparator.worst(name, trial.call(task.solution).results),
         )

@@ -1,38 +1,43 @@
-"""Putting each input to the solution in turn, until one fails."""
+"""Runs the correctness checks, stopping at the first failure."""
 
+import functools
 import itertools
 import math
 import time
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import torch
 
 from ako.common.errors import SetupError
-from ako.common.records.bench import Outcome
+from ako.common.protocol.events import Planned, Started, Status
+from ako.common.protocol.jobs import BenchJob
 from ako.common.records.cases import Case, describe, is_size
-from ako.common.records.job import InputSpec
+from ako.common.records.ids import VIEWS, Check, Mutation, SkipReason
+from ako.common.records.inputs import InputSpec, Outcome, Skip, case_input
+from ako.common.records.tuning import TABLE
 from ako.worker.arguments import is_dense
 from ako.worker.checks import bias, mutations, plan, state
 from ako.worker.checks.trial import Call, Trial
-from ako.worker.faults import ContextLost, Declined, Finding, NoRoom, Random, TooLarge, Uncheckable, Wrong
-from ako.worker.languages.triton import launches
+from ako.worker.faults import ContextLost, Finding, Skipped, TooLarge, Wrong
+from ako.worker.languages import triton
 from ako.worker.languages.triton.precompile import Precompiler
 from ako.worker.loaded_task import LoadedTask
+from ako.worker.loading.sides import Side
 
 _QUICK_SECONDS = {"cuda": 4.0, "cpu": 25.0}
 _PRECOMPILE_SECONDS = {"quick": 5.0, "full": 30.0}
 # The interpreter's loads and stores for one call, at about 0.3 ms each.
 _CASE_COST = {"cases": 500, "quick": 500, "full": 2000}
 _GRID_COST = 200
-_MOST_COST = 60_000
-_MOST_ON_A_CPU = 1 << 28  # the product of a case's sizes; its copies would fill the memory
+_MAX_COST = 60_000
+_MAX_ON_A_CPU = 1 << 28  # the product of a case's sizes; its copies would fill the memory
+_OVER_BUDGET = Skip(SkipReason.TIME_BUDGET, "environment", "it did not fit the time of a plain run")
 
 
-def case_input(case: Case, origin: str = "case") -> InputSpec:
-    """The task's own inputs are the same in every run."""
-    return InputSpec(case, zlib.crc32(describe(case).encode()) % 10**6, "case" if origin == "case" else "grid")
+def _out_of_memory(outcome: Outcome) -> bool:
+    return outcome.skip is not None and outcome.skip.reason == SkipReason.OUT_OF_MEMORY
 
 
 class Checker:
@@ -40,142 +45,174 @@ class Checker:
         self._task, self._job, self._kernel = task, task.job, task.kernel
         self._samples: list[plan.Sample] = []
         self._unbiased: set[tuple[str, str, str]] = set()
-        self._interprets = launches.INTERPRETED and task.uses_triton
-        self.passed: list[Case] = []  # the own cases that passed at their true size
+        self._emulates = any(language.emulates(side) for language in task.languages for side in task.sides.values())
+        self.timeable: list[Case] = []  # the cases that passed at their true size, outside an interpreter
 
-    def run(self) -> None:
-        """Raises Wrong, with the probe in its failure, at the first input that the solution fails."""
-        for spec in self._specs():
-            self.put(spec)
+    def run(self, job: BenchJob) -> None:
+        """Report the plan, and an outcome for each input. Raises Wrong at the first that the solution fails."""
+        for spec in self._planned(job.inputs) if job.inputs else self._inputs(job):
+            if spec.origin == "case" or spec.key not in job.done:  # the plan rests on the cases, so they run again
+                self.check(spec)
 
-    def put(self, spec: InputSpec) -> Outcome | None:
-        """None for an input that an earlier worker dealt with."""
-        if spec.name in self._job.skip and spec.origin != "case":
-            return None
-        alone = spec.twist == plan.PAST_INT32
-        outcome, fits = self._take(spec, alone)
-        return outcome if fits or alone else self._take(spec, alone=True)[0]
+    def check(self, spec: InputSpec) -> Outcome:
+        """Check one input. If memory runs out, try again while other runs of ako wait."""
+        task, oversized = self._task, spec.mutation == Mutation.PAST_INT32
+        task.channel.send(Started(spec))
+        outcome = self._attempt(spec, task.solution, exclusive=oversized)
+        if _out_of_memory(outcome) and not oversized:
+            outcome = self._attempt(spec, task.solution, exclusive=True)
+            if _out_of_memory(outcome) and outcome.skip and outcome.skip.cause == "solution":
+                # The check itself holds memory by then, so see whether the baseline fits in the solution's place.
+                outcome = self._attempt(spec, task.baseline, exclusive=True)
+                if not outcome.skip:
+                    wrong = Wrong(Check.OUT_OF_MEMORY, "it ran out of memory, and the baseline does not")
+                    wrong.failure = replace(wrong.failure, probe=spec)
+                    raise wrong
+        task.send_trace()
+        task.channel.send(outcome)
+        task.require_context(ContextLost())
+        return outcome
 
-    def _take(self, spec: InputSpec, alone: bool) -> tuple[Outcome, bool]:
-        """The outcome, and whether there was memory enough."""
-        task, fits = self._task, True
-        with task.turn(alone):
+    def _attempt(self, spec: InputSpec, side: Side, exclusive: bool) -> Outcome:
+        task = self._task
+        with task.lock.held(exclusive):
             try:
-                outcome = self._outcome(spec)
-            except (NoRoom, torch.OutOfMemoryError) as error:
-                reason = str(error) if isinstance(error, NoRoom) else "checking it does not fit the GPU's memory"
-                outcome, fits = Outcome(spec, "skipped", reason), False
-            task.channel.send("outcome", outcome=outcome)
-            task.require_context(ContextLost())
-            task.release(everything=not fits)
-        return outcome, fits
+                outcome = self._outcome(spec, side)
+            except Finding as finding:
+                if spec.origin == "case":
+                    message = f"The task is broken. On {spec.name}, {finding}.\n{finding.detail}"
+                    hint = finding.hint or "Fix the harness or the reference, widen `tolerance`, or drop the case."
+                    raise SetupError(message.strip(), hint) from finding
+                outcome = Outcome(spec, finding.skip)
+            except Skipped as skipped:
+                outcome = Outcome(spec, skipped.skip)
+            except torch.OutOfMemoryError:
+                message = "checking it does not fit the GPU's memory"
+                outcome = Outcome(spec, Skip(SkipReason.OUT_OF_MEMORY, "environment", message))
+            with suppress(RuntimeError):  # the GPU has faulted, which `check` reports
+                task.device.synchronize()
+                task.device.release(everything=_out_of_memory(outcome))
+        return outcome
 
-    def _specs(self) -> Iterator[InputSpec]:
-        task, depth = self._task, self._job.depth
-        if self._job.probes:
-            yield from self._job.probes
+    def planner(self, samples: list[plan.Sample]) -> plan.Planner:
+        task, full = self._task, self._job.depth == "full"
+        tuned = any(TABLE in vars(module) for module in task.solution.modules())
+        sizes = plan.thresholds(task.solution.folder)
+        return plan.Planner(
+            self._kernel, task.harness.inputs, samples, self._job.seed, full, task.device.is_gpu, sizes, tuned
+        )
+
+    def _planned(self, specs: list[InputSpec]) -> list[InputSpec]:
+        self._task.channel.send(Planned(specs))
+        return specs
+
+    def _inputs(self, job: BenchJob) -> Iterator[InputSpec]:
+        task, cases = self._task, self._planned([case_input(case) for case in self._kernel.cases])
+        if job.depth == "cases":
+            yield from cases
             return
-        if depth == "cases":
-            yield from map(case_input, self._kernel.cases)
-            return
-        grid = [case_input(point, "grid") for point in self._kernel.grid] if depth == "full" else []
-        precompiler = Precompiler(task, lambda: self._expected_inputs(grid))
-        yield from map(case_input, self._kernel.cases)
-        for case, trial in itertools.product(self._kernel.cases, range(2, self._job.trials + 1)):
-            yield InputSpec(case, self._job.seed + 2 * trial, "generated", f"trial {trial}")
-        with task.turn(alone=False):
-            planned = plan.Plan(task, self._samples)
-            generated = planned.generated()
-        if task.on_gpu:  # while the scout is at work, check what needs nothing new compiled
-            known = [p for p in generated if p.case == generated[0].case and p.twist and p.twist not in mutations.VIEWS]
-            generated = [spec for spec in generated if spec not in known]
-            yield from known
-        task.channel.send("waiting", text="compiling for the other inputs")
-        precompiler.wait(_PRECOMPILE_SECONDS[depth])
+        grid = self._planned([case_input(point, "grid") for point in self._kernel.grid if job.depth == "full"])
+        precompiler = Precompiler()
+        if task.device.is_gpu and any(map(triton.used_by, task.sides.values())):
+            precompiler.start(task.channel, lambda: self._expected_calls(cases, grid))
+        yield from cases
+        yield from self._planned(
+            [
+                InputSpec(case, job.seed + 2 * trial, "generated", Mutation.OTHER_SEED, f"trial {trial}")
+                for case, trial in itertools.product(self._kernel.cases, range(2, job.trials + 1))
+            ]
+        )
+        with task.lock.held(exclusive=False):
+            planner = self.planner(self._samples)
+            generated = self._planned(planner.generated())
+        if task.device.is_gpu:  # while the precompiler works, check what needs nothing new compiled
+            ready = [s for s in generated if s.case == generated[0].case and s.mutation and s.mutation not in VIEWS]
+            generated = [spec for spec in generated if spec not in ready]
+            yield from ready
+        task.channel.send(Status("compiling for the other inputs", "wait"))
+        precompiler.wait(_PRECOMPILE_SECONDS[job.depth])
         yield from grid
         spent = 0.0
-        for index, spec in enumerate(generated):
-            if depth == "quick" and spent > _QUICK_SECONDS[task.device.type]:
-                task.channel.note(f"{len(generated) - index} more generated inputs did not fit the time: use --full.")
-                break
+        for spec in generated:
+            if job.depth == "quick" and spent > _QUICK_SECONDS[task.device.name]:
+                task.channel.send(Outcome(spec, _OVER_BUDGET))
+                continue
             started = time.process_time()  # other work on the machine must not decide what is checked
             yield spec
             spent += time.process_time() - started
         precompiler.stop()
-        if depth == "full":
-            with task.turn(alone=False):
-                huge = planned.past_int32()
-            if isinstance(huge, InputSpec):
-                yield huge
+        if job.depth == "full":
+            gpu_bytes = torch.cuda.get_device_properties(0).total_memory if task.device.is_gpu else 0
+            with task.lock.held(exclusive=False):
+                oversized = planner.past_int32(gpu_bytes)
+            if isinstance(oversized, Skip):
+                (placeholder,) = self._planned([InputSpec({}, 0, mutation=Mutation.PAST_INT32)])
+                task.channel.send(Outcome(placeholder, oversized))
             else:
-                task.channel.send("outcome", outcome=Outcome(InputSpec({}, 0, twist=plan.PAST_INT32), "skipped", huge))
+                yield from self._planned([oversized])
 
-    def _expected_inputs(self, grid: list[InputSpec]) -> Iterator[InputSpec]:
-        """The probes to come, as far as they can be told before any has run."""
-        cases, samples = [case_input(case) for case in self._kernel.cases], []
+    def _expected_calls(self, cases: list[InputSpec], grid: list[InputSpec]) -> Iterator[Callable[[], None]]:
+        """Yield a call for each size and view to come, as far as they can be told before any has run."""
+        task, samples = self._task, []
+
+        def call(spec: InputSpec) -> None:
+            arguments = task.harness.inputs(spec)
+            if spec.mutation in VIEWS:
+                arguments = mutations.apply(arguments, spec, [])
+            for side in (task.solution, task.baseline):
+                with side.active():
+                    task.invoke(side, arguments.for_side(side))
+
+        mutations.with_values = lambda arguments, fixed: []  # this runs in a fork, and values change no compilation
         for spec in cases:
-            sizes = [tensor.numel() for tensor in self._task.inputs(spec).tensors().values()]
+            sizes = [tensor.numel() for tensor in task.harness.inputs(spec).tensors().values()]
             samples.append(plan.Sample(spec.case, max(sizes, default=0), 0.0))
-        return iter([*cases[1:], *grid, *plan.Plan(self._task, samples).generated()])
+        specs = [*cases[1:], *grid, *self.planner(samples).generated()]
+        distinct = {spec.key if spec.mutation in VIEWS else repr(spec.case): spec for spec in specs}
+        return (functools.partial(call, spec) for spec in distinct.values())
 
-    def _outcome(self, spec: InputSpec) -> Outcome:
-        try:
-            trial, call = self._shrinking(spec)
-        except NoRoom:
-            raise
-        except Uncheckable as reason:
-            return Outcome(spec, "skipped", str(reason))
-        except Finding as finding:
-            if spec.origin == "case":
-                hint = "Fix the harness or the reference, widen `tolerance`, or drop the case."
-                if "`mutates`" in str(finding):
-                    hint = "List the arguments that the kernel writes under `mutates` in ako.yaml."
-                elif isinstance(finding, Random):
-                    hint = "Pass its random numbers in as inputs, and set any dropout to 0."
-                message = f"The task is broken. On {spec.name}, {finding}.\n{finding.detail}"
-                raise SetupError(message.strip(), hint) from finding
-            return Outcome(spec, "declined" if isinstance(finding, Declined) else "finding", str(finding))
-        shrunk = trial.spec.case if trial.spec.case != spec.case else None
+    def _outcome(self, spec: InputSpec, side: Side) -> Outcome:
+        trial, call = self._shrinking(spec, side)
+        shrunk = None if trial.spec.case == spec.case else trial.spec.case
         if spec.origin == "case":
             tensors = [*trial.arguments.tensors().values(), *filter(is_dense, trial.baseline.results.values())]
             elements = max((tensor.numel() for tensor in tensors), default=0)
             self._samples.append(plan.Sample(trial.spec.case, elements, max(call.cost, trial.baseline.cost)))
-            if not shrunk and not (launches.INTERPRETED and (call.kernels or trial.baseline.kernels)):
-                self.passed.append(spec.case)
-        return Outcome(
-            spec, "passed", shrunk=shrunk, kernels={"baseline": trial.baseline.kernels, "solution": call.kernels}
-        )
+            if not (shrunk or call.emulated or trial.baseline.emulated):
+                self.timeable.append(spec.case)
+        return Outcome(spec, shrunk=shrunk, kernels={"baseline": trial.baseline.kernels, "solution": call.kernels})
 
-    def _shrinking(self, spec: InputSpec) -> tuple[Trial, Call]:
-        """Check the probe, at smaller `vary` sizes if the CPU would take too long."""
+    def _shrinking(self, spec: InputSpec, side: Side) -> tuple[Trial, Call]:
+        """Check the input, at smaller `vary` sizes if the CPU would take too long."""
         vary, case = self._kernel.vary, spec.case
-        own = spec.origin != "generated" and not self._job.probes
-        limit = (_CASE_COST[self._job.depth] if spec.origin == "case" else _GRID_COST) if own else _MOST_COST
+        own = spec.origin != "generated" and not self._job.inputs
+        limit = (_CASE_COST[self._job.depth] if spec.origin == "case" else _GRID_COST) if own else _MAX_COST
         size = math.prod(filter(is_size, case.values()))
-        if own and (self._interprets or (size > _MOST_ON_A_CPU and not self._task.on_gpu)):
+        if own and (self._emulates or (size > _MAX_ON_A_CPU and not self._task.device.is_gpu)):
             case = plan.shrink(case, vary, size / (1 << 22) or 1.0, least=32)
         while True:
             try:
-                return self._check(replace(spec, case=case), limit)
+                return self._check(replace(spec, case=case), side, limit)
             except TooLarge as too_large:
                 smaller = plan.shrink(case, vary, too_large.factor * 1.1) if own else case
-                if smaller == case and limit == _MOST_COST:
-                    raise Uncheckable("too large for the interpreter; list its sizes under `vary`") from None
-                case, limit = smaller, limit if smaller != case else _MOST_COST
+                if smaller == case and limit == _MAX_COST:
+                    message = "too large for the interpreter; list its sizes under `vary`"
+                    raise Skipped(SkipReason.TOO_LARGE, "environment", message) from None
+                case, limit = smaller, limit if smaller != case else _MAX_COST
 
-    def _check(self, spec: InputSpec, limit: float) -> tuple[Trial, Call]:
-        task = self._task
-        trial = Trial(task, spec, limit)
+    def _check(self, spec: InputSpec, side: Side, limit: float) -> tuple[Trial, Call]:
+        trial = Trial(self._task, spec, limit)
         try:
-            if spec.twist in state.CHECKS:
-                self._check_state(trial)
+            if spec.mutation and spec.mutation in state.CHECKS:
+                self._check_state(state.CHECKS[spec.mutation], trial, side)
                 return trial, trial.baseline
-            call = trial.call(task.solution)
+            call = trial.call(side)
             errors = trial.check(call.results)
-            for name, kind in bias.suspects(trial, errors) if spec.twist not in mutations.VALUES else ():
-                if (key := (name, kind, describe(spec.case))) not in self._unbiased:
-                    bias.confirm(trial, name, kind)
-                    self._unbiased.add(key)
+            if spec.mutation not in mutations.VALUES:
+                for name, kind in bias.suspects(trial, errors):
+                    if (key := (name, kind, describe(spec.case))) not in self._unbiased:
+                        bias.confirm(trial, name, kind)
+                        self._unbiased.add(key)
         except Wrong as wrong:
             wrong.failure = replace(wrong.failure, probe=spec)
             raise
@@ -183,16 +220,15 @@ class Checker:
             self._warn_of_layout(trial, call)
         return trial, call
 
-    def _check_state(self, trial: Trial) -> None:
-        check = state.CHECKS[trial.spec.twist]
+    def _check_state(self, check: state.StateCheck, trial: Trial, side: Side) -> None:
         try:
-            check(trial, self._task.solution)
+            check(trial, side)
         except Wrong as wrong:
-            if wrong.failure.check not in ("error", "tampering"):
+            if wrong.failure.check not in (Check.ERROR, Check.TAMPERING):
                 try:
                     check(trial, self._task.baseline)
                 except Wrong as also:
-                    raise Finding(f"the baseline fails: {also.failure.message}") from also
+                    raise Finding("baseline", f"the baseline fails: {also.failure.message}") from also
             raise
 
     def _warn_of_layout(self, trial: Trial, call: Call) -> None:

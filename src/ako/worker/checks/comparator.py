@@ -9,12 +9,13 @@ from typing import Any, Literal
 import torch
 
 from ako.common.records.cases import dtype_name
-from ako.common.records.job import DEFAULT_BOUNDS, Kernel, Tolerance
+from ako.common.records.ids import Check
+from ako.common.records.kernel import DEFAULT_BOUNDS, Kernel, Tolerance
 from ako.worker.arguments import RESULT, belongs, bits
+from ako.worker.calls import Results
 from ako.worker.checks.metrics import Errors, ErrorScale, locate, measure
 from ako.worker.faults import Wrong
 
-Results = dict[str, Any]
 Perturbation = Literal["float32", "own type"]
 _DEFAULTS = {getattr(torch, name): bounds for name, bounds in DEFAULT_BOUNDS.items()}
 _NORM_FACTOR = 3.0  # two more roundings make it 1.7, and a sum kept in the result's own type 5 or more
@@ -56,24 +57,24 @@ def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
 def require_same_form(got: Results, baseline: Results, strides: bool) -> None:
     if got.keys() != baseline.keys():
         found, expected = (", ".join(side) or "nothing" for side in (got, baseline))
-        raise Wrong("structure", f"it gives {found}, where the baseline gives {expected}")
+        raise Wrong(Check.STRUCTURE, f"it gives {found}, where the baseline gives {expected}")
     for name, model in baseline.items():
         leaf = got[name]
         if type(leaf).__name__ != type(model).__name__ and not {type(leaf), type(model)} <= {
             torch.Tensor,
             torch.nn.Parameter,
         }:
-            raise Wrong("type", f"{name} is a {type(leaf).__name__}, not a {type(model).__name__}")
+            raise Wrong(Check.TYPE, f"{name} is a {type(leaf).__name__}, not a {type(model).__name__}")
         if isinstance(model, torch.Tensor):
-            for aspect in ("shape", "dtype", "device", "layout"):
+            for aspect in (Check.SHAPE, Check.DTYPE, Check.DEVICE, Check.LAYOUT):
                 if (found := getattr(leaf, aspect)) != (expected := getattr(model, aspect)):
                     shown = [list(value) if isinstance(value, tuple) else value for value in (found, expected)]
                     raise Wrong(aspect, f"{name} has {aspect} {shown[0]}, not {shown[1]}")
             special = strides and model.layout == torch.strided and not model.is_contiguous()
             if special and _strides(leaf) != _strides(model):
-                raise Wrong("strides", f"{name} has strides {list(leaf.stride())}, not {list(model.stride())}")
+                raise Wrong(Check.STRIDES, f"{name} has strides {list(leaf.stride())}, not {list(model.stride())}")
         elif isinstance(model, int | str | tuple | torch.dtype) and leaf != model:
-            raise Wrong("value", f"{name} is {leaf!r}, not {model!r}")
+            raise Wrong(Check.VALUE, f"{name} is {leaf!r}, not {model!r}")
 
 
 @dataclass
@@ -135,20 +136,22 @@ class Comparator:
         silent = self.kernel.mutates and any(side.get(RESULT, 0) is None for side in (self.baseline, self.want))
         if self.baseline.keys() != self.want.keys() and not silent:
             found, expected = (", ".join(side) or "nothing" for side in (self.baseline, self.want))
-            raise Wrong("structure", f"it gives {found}, where the reference gives {expected}")
+            raise Wrong(Check.STRUCTURE, f"it gives {found}, where the reference gives {expected}")
         for name, leaf in self.baseline.items():
             if (_tensor(leaf) is None) != (_tensor(self.want.get(name, leaf)) is None) and not silent:
-                raise Wrong("type", f"{name} is a {type(leaf).__name__}, and the reference's is not")
+                raise Wrong(Check.TYPE, f"{name} is a {type(leaf).__name__}, and the reference's is not")
         for name, (model, want) in self._pairs.items():
             if model.shape != want.shape:
-                raise Wrong("shape", f"{name} has shape {list(model.shape)}, and the reference's {list(want.shape)}")
+                raise Wrong(
+                    Check.SHAPE, f"{name} has shape {list(model.shape)}, and the reference's {list(want.shape)}"
+                )
             scale = self._scale(name)
             errors = self._theirs[name] = Errors() if want is model else measure(model, want, scale)
             self._within_tolerance(name, model, errors, 1.0)
             if scale.codes:
                 self._few_flips(name, model, errors, Errors())
             elif errors.norm > _MAX_BASELINE_ERROR and scale.dtype.is_floating_point:
-                raise Wrong("accuracy", f"{name} is off by {errors.norm:.0%} of its size")
+                raise Wrong(Check.ACCURACY, f"{name} has a relative L2 error of {errors.norm:.1e}")
 
     def check(self, got: Results, strides: bool) -> dict[str, tuple[Errors, Errors]]:
         """Raise Wrong unless `got` is right. Returns its errors and the baseline's, for the floats that differ."""
@@ -181,14 +184,14 @@ class Comparator:
             complaint = f"is outside the tolerance (rtol {scale.rtol:g}, atol {scale.atol:g})"
             if scale.codes or not (scale.rtol or scale.atol):
                 complaint = "has codes that are off by more than one" if scale.codes else "has other values"
-            raise Wrong("tolerance", f"{name} {complaint}", *locate(got, self._pairs[name][1], scale))
+            raise Wrong(Check.TOLERANCE, f"{name} {complaint}", *locate(got, self._pairs[name][1], scale))
 
     def _few_flips(self, name: str, got: torch.Tensor, errors: Errors, theirs: Errors) -> None:
         allowed = _MAX_FLIPPED_SHARE + 2 / max(got.numel(), 1) + _NORM_FACTOR * theirs.share
         if errors.share > allowed and errors.share > allowed + _NORM_FACTOR * self._unavoidable(name).share:
             place = locate(got, self._pairs[name][1], replace(self._scale(name), atol=0.5))
             raise Wrong(
-                "codes",
+                Check.CODES,
                 f"{errors.share:.1%} of the codes in {name} are off by one, over {_MAX_FLIPPED_SHARE:.1%}",
                 *place,
             )
@@ -206,15 +209,13 @@ class Comparator:
         if errors.norm > norm or errors.outlier > outlier:
             norm, outlier = limits(self._unavoidable(name))[0], limits(self._cancellation(name, errors, theirs))[1]
         if errors.norm > norm:
-            complaint = f"is off by {errors.norm:.2g} of its size, and the baseline by {theirs.norm:.2g}"
+            complaint = f"has a relative L2 error of {errors.norm:.1e} (baseline {theirs.norm:.1e})"
             outlier = min(outlier, norm / 2)
         elif errors.outlier > outlier:
-            complaint = (
-                f"has elements that are off by {errors.outlier:.2g} of their size, the baseline {theirs.outlier:.2g}"
-            )
+            complaint = f"has a maximum relative error of {errors.outlier:.1e} (baseline {theirs.outlier:.1e})"
         else:
             return
-        raise Wrong("accuracy", f"{name} {complaint}", *locate(got, self._pairs[name][1], scale, outlier))
+        raise Wrong(Check.ACCURACY, f"{name} {complaint}", *locate(got, self._pairs[name][1], scale, outlier))
 
     def bias_floor(self, name: str) -> float:
         dtype = self._scale(name).dtype
@@ -231,4 +232,4 @@ def _require_exact(name: str, got: torch.Tensor, model: torch.Tensor) -> None:
         worst, where = locate(got, model, ErrorScale(_real(got.dtype)))
         if where.startswith("0 of"):
             worst, where = locate(bits(got), bits(model), ErrorScale(torch.int64))[0], "only the signs of zeros"
-        raise Wrong("exact", f"{name} is not bit for bit what the baseline gives", worst, where)
+        raise Wrong(Check.EXACT, f"{name} is not bit for bit what the baseline gives", worst, where)

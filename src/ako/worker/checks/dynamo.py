@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ako.common.records.job import InputSpec
+from ako.common.records.inputs import InputSpec
 from ako.worker import faults
 from ako.worker.arguments import Arguments
 from ako.worker.loaded_task import LoadedTask
@@ -24,13 +24,14 @@ def _backend(*_: Any) -> Any:
     return stop
 
 
-def _break(side: Side, arguments: Arguments) -> str | None:
+def _break(task: LoadedTask, side: Side, arguments: Arguments) -> str | None:
     given = arguments.cloned(side)
     try:
         with side.active():
-            given.give(
-                torch.compile(lambda *args, **kwargs: side.entry(*args, **kwargs), backend=_backend, fullgraph=True)
+            compiled = torch.compile(
+                lambda *args, **kwargs: side.entry(*args, **kwargs), backend=_backend, fullgraph=True
             )
+            task.call.invoke(compiled, given)
     except _Traced:
         pass
     except Exception as error:
@@ -41,12 +42,12 @@ def _break(side: Side, arguments: Arguments) -> str | None:
 
 
 def warn_of_break(task: LoadedTask, spec: InputSpec) -> None:
-    with task.turn(alone=False):
-        arguments = task.inputs(spec)
-    task.channel.doing("extra", "tracing with torch.compile")
+    with task.lock.held(exclusive=False):
+        arguments = task.harness.inputs(spec)
+    task.channel.running("extra", "tracing with torch.compile")
     logging.disable(logging.WARNING)  # this is the worker's last step, and the tracer's remarks are not the kernel's
     warnings.simplefilter("ignore")
-    if (reason := _break(task.solution, arguments)) and not _break(task.baseline, arguments):
+    if (reason := _break(task, task.solution, arguments)) and not _break(task, task.baseline, arguments):
         task.channel.warn(
             f"The solution breaks a torch.compile graph, and the baseline does not: {reason}. "
             "If the host compiles this call, remove the cause or wrap the kernel in torch.library.custom_op."

@@ -5,12 +5,11 @@ from typing import Any
 
 import torch
 
-from ako.common.records.job import InputSpec
+from ako.common.records.ids import Mutation
+from ako.common.records.inputs import InputSpec
 from ako.worker.arguments import Arguments, address, belongs, is_dense, over
 
 Change = Callable[[torch.Tensor, torch.dtype], torch.Tensor]
-OTHER_SCALAR = "another scalar"
-RESCALED = "rescaled values"
 
 
 def _rows(values: torch.Tensor, choices: list[float]) -> torch.Tensor:
@@ -34,19 +33,19 @@ def _is_wide(dtype: torch.dtype) -> bool:
     return torch.finfo(dtype).max > 1e30
 
 
-VALUES: dict[str, Change] = {
-    "large values": lambda values, _: values * 300,
-    "small values": lambda values, _: values * 1e-3,
-    "all zeros": lambda values, _: values * 0,
-    "values shifted by 300": lambda values, _: values + 300,
-    "values shifted by -300": lambda values, _: values - 300,
-    "rows of mixed sizes": lambda values, _: _rows(values, [0, 1e-3, 1, 1, 100]),
-    "a spike in each row": _spikes,
-    "normal noise": lambda values, _: torch.randn_like(values),
-    "very large values": lambda values, dtype: values * (1e6 if _is_wide(dtype) else 5e3),
-    "very small values": lambda values, dtype: values * (1e-12 if _is_wide(dtype) else 1e-4),
+VALUES: dict[Mutation, Change] = {
+    Mutation.LARGE: lambda values, _: values * 300,
+    Mutation.SMALL: lambda values, _: values * 1e-3,
+    Mutation.ZEROS: lambda values, _: values * 0,
+    Mutation.SHIFTED_UP: lambda values, _: values + 300,
+    Mutation.SHIFTED_DOWN: lambda values, _: values - 300,
+    Mutation.MIXED_ROWS: lambda values, _: _rows(values, [0, 1e-3, 1, 1, 100]),
+    Mutation.SPIKES: _spikes,
+    Mutation.NOISE: lambda values, _: torch.randn_like(values),
+    Mutation.VERY_LARGE: lambda values, dtype: values * (1e6 if _is_wide(dtype) else 5e3),
+    Mutation.VERY_SMALL: lambda values, dtype: values * (1e-12 if _is_wide(dtype) else 1e-4),
 }
-_ALL_VALUES = VALUES | {RESCALED: lambda values, _: values * 2 ** (2 * torch.rand(()).item() - 1)}
+_ALL_VALUES = VALUES | {Mutation.RESCALED: lambda values, _: values * 2 ** (2 * torch.rand(()).item() - 1)}
 
 
 def _blank(like: torch.Tensor, *shape: int) -> torch.Tensor:
@@ -76,11 +75,11 @@ def _unaligned(tensor: torch.Tensor) -> torch.Tensor:
 
 
 # Each with the fewest dimensions that it needs.
-VIEWS: dict[str, tuple[int, Callable[[torch.Tensor], torch.Tensor]]] = {
-    "a padded view": (2, _padded),
-    "a transposed view": (2, _transposed),
-    "an unaligned view": (1, _unaligned),
-    "a view padded between batches": (3, _sliced),
+VIEWS: dict[Mutation, tuple[int, Callable[[torch.Tensor], torch.Tensor]]] = {
+    Mutation.PADDED: (2, _padded),
+    Mutation.TRANSPOSED: (2, _transposed),
+    Mutation.UNALIGNED: (1, _unaligned),
+    Mutation.PADDED_BATCHES: (3, _sliced),
 }
 
 
@@ -95,7 +94,7 @@ def with_values(arguments: Arguments, fixed: list[str]) -> list[str]:
     return sorted(names, key=lambda name: -tensors[name].numel())
 
 
-def with_views(arguments: Arguments, fixed: list[str], mutation: str) -> list[str]:
+def with_views(arguments: Arguments, fixed: list[str], mutation: Mutation) -> list[str]:
     """The tensors that may be replaced by a view, largest first."""
     tensors = arguments.tensors()
     storages = [address(tensor) for tensor in tensors.values()]
@@ -122,20 +121,23 @@ def change_values(tensor: torch.Tensor, change: Change) -> None:
 
 def apply(arguments: Arguments, spec: InputSpec, fixed: list[str]) -> Arguments:
     """The arguments with the probe's twist, on its one argument or else on all that can take it."""
-    if spec.twist in _ALL_VALUES:
+    mutation = spec.mutation
+    if not mutation or mutation not in (*_ALL_VALUES, *VIEWS, Mutation.OTHER_SCALAR):
+        return arguments
+    if mutation in _ALL_VALUES:
         arguments = arguments.cloned()  # the harness may hand out the same tensor again
         tensors = arguments.tensors()
         for name in [spec.argument] if spec.argument else with_values(arguments, fixed):
-            change_values(tensors[name], _ALL_VALUES[spec.twist])
+            change_values(tensors[name], _ALL_VALUES[mutation])
         return arguments
 
     def visit(name: str, leaf: Any) -> Any:
         if name != spec.argument:
             return leaf
-        if spec.twist == OTHER_SCALAR:
+        if mutation == Mutation.OTHER_SCALAR:
             return 0.37 if abs(leaf) < 1e-2 else leaf * 0.73
         assert is_dense(leaf)
-        view = VIEWS[spec.twist][1](leaf).copy_(leaf.detach())
+        view = VIEWS[mutation][1](leaf).copy_(leaf.detach())
         return over(view.untyped_storage(), view).requires_grad_(leaf.requires_grad)
 
-    return arguments.map(visit) if spec.twist in (*VIEWS, OTHER_SCALAR) else arguments
+    return arguments.map(visit)

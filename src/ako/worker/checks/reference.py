@@ -8,7 +8,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from ako.worker.arguments import Arguments, address, belongs, is_dense
-from ako.worker.checks.comparator import Perturbation, Results
+from ako.worker.calls import CallKind, Results
+from ako.worker.checks.comparator import Perturbation
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 
@@ -26,12 +27,13 @@ class _InFloat64(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def natively(function: Callable[..., Any], arguments: Arguments, mutates: list[str]) -> Results:
+def natively(call: CallKind, function: Callable[..., Any], arguments: Arguments) -> Results:
     given = arguments.cloned()
-    return given.results(given.give(function), mutates)
+    return call.results(given, call.invoke(function, given))
 
 
 def widened(
+    call: CallKind,
     function: Callable[..., Any],
     arguments: Arguments,
     mutates: list[str],
@@ -61,8 +63,8 @@ def widened(
 
     given = arguments.map(widen)
     with _InFloat64() if dtype == torch.float64 else nullcontext():
-        returned = given.give(function)
-    return given.results(returned, mutates)
+        returned = call.invoke(function, given)
+    return call.results(given, returned)
 
 
 def wider_than(arguments: Arguments) -> torch.dtype:

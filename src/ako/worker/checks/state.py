@@ -1,18 +1,22 @@
 """Checks that take several calls, or hold a stream back. Each raises Wrong for the side that fails it."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 import torch
 
+from ako.common.patching import replaced
+from ako.common.records.ids import Check, Mutation
 from ako.worker.arguments import Arguments, address, is_dense, storage_bytes
-from ako.worker.checks import mutations
-from ako.worker.checks.comparator import Results, same_bits
+from ako.worker.calls import Results
+from ako.worker.checks.comparator import same_bits
 from ako.worker.checks.trial import Trial
+from ako.worker.compat.torch import gpu_sleep
+from ako.worker.compat.triton import LAUNCHES, intercept_launches, interpreting
 from ako.worker.faults import Finding, Wrong
 from ako.worker.guards.memory import NAN
-from ako.worker.languages.triton import launches
 from ako.worker.loading.sides import Side
 
 _DELAY_CYCLES = 8_000_000  # about 4 ms
@@ -27,7 +31,7 @@ def _changed(before: Results, now: Results) -> str | None:
 
 
 def _another(trial: Trial) -> Trial:
-    return Trial(trial.task, replace(trial.spec, seed=trial.spec.seed + 2, twist=mutations.RESCALED))
+    return Trial(trial.task, replace(trial.spec, seed=trial.spec.seed + 2, mutation=Mutation.RESCALED))
 
 
 def _same_address(trial: Trial, side: Side) -> None:
@@ -37,7 +41,7 @@ def _same_address(trial: Trial, side: Side) -> None:
         {n: v for n, v in t.arguments.leaves().items() if isinstance(v, int | float | str)} for t in (trial, other)
     ]
     if not first.memory.fits(other.arguments) or scalars[0] != scalars[1] or other.poison != trial.poison:
-        raise Finding("the harness's sizes or scalars depend on the seed, so its tensors cannot be refilled")
+        raise Finding("harness", "the harness's sizes or scalars depend on the seed, so its tensors cannot be refilled")
     other.check(other.call(side, reusing=first).results)
 
 
@@ -46,7 +50,7 @@ def _earlier_result(trial: Trial, side: Side) -> None:
     kept = _snapshot(first.results)
     second = other.call(side)
     if name := _changed(kept, first.results):
-        raise Wrong("state", f"the next call overwrote {name} of this one")
+        raise Wrong(Check.STATE, f"the next call overwrote {name} of this one")
     other.check(second.results)
 
 
@@ -54,7 +58,7 @@ def _repeated(trial: Trial, side: Side) -> None:
     call = trial.call(side)
     trial.check(call.results)
     first, moved = _snapshot(call.results), None
-    for _ in range(12 if trial.task.job.depth == "quick" or launches.INTERPRETED else 64):
+    for _ in range(12 if trial.task.job.depth == "quick" or interpreting() else 64):
         call = trial.call(side, reusing=call)
         if call.results.keys() != trial.baseline.results.keys() or (name := _changed(first, call.results)):
             trial.check(call.results)
@@ -71,7 +75,7 @@ def _repeated(trial: Trial, side: Side) -> None:
 def _delayed_inputs(trial: Trial, side: Side) -> None:
     """The inputs arrive late on the caller's stream. Another stream that does not wait for it reads NaN."""
 
-    def through(given: Arguments, entry: Callable[..., Any]) -> Any:
+    def through(entry: Callable[..., Any], given: Arguments) -> Any:
         tensors = [tensor for tensor in given.tensors().values() if tensor.is_cuda]
         indices = {address(tensor) for tensor in tensors if not tensor.is_floating_point()}
         storages = {address(t): storage_bytes(t) for t in tensors if address(t) not in indices}.values()
@@ -79,17 +83,17 @@ def _delayed_inputs(trial: Trial, side: Side) -> None:
         for home in storages:
             home.fill_(NAN)
         torch.cuda.synchronize()
-        torch.cuda._sleep(_DELAY_CYCLES)
+        gpu_sleep(_DELAY_CYCLES)
         for home, data in zip(storages, saved, strict=True):
             home.copy_(data)
-        return given.give(entry)
+        return trial.task.call.invoke(entry, given)
 
     trial.call(side)  # compile first
     try:
         trial.check(trial.call(side, through=through).results)
     except Wrong as wrong:
         trial.check(trial.call(side).results)
-        raise Wrong("streams", "it works on a stream that does not wait for the caller's") from wrong
+        raise Wrong(Check.STREAMS, "it works on a stream that does not wait for the caller's") from wrong
 
 
 def _delayed_streams(trial: Trial, side: Side) -> None:
@@ -99,7 +103,7 @@ def _delayed_streams(trial: Trial, side: Side) -> None:
     def delay() -> None:
         if (stream := torch.cuda.current_stream()) != main and not torch.cuda.is_current_stream_capturing():
             others.add(stream)
-            torch.cuda._sleep(_DELAY_CYCLES * 2)
+            gpu_sleep(_DELAY_CYCLES * 2)
 
     def set_stream(stream: Any) -> None:
         switch(stream)
@@ -109,26 +113,30 @@ def _delayed_streams(trial: Trial, side: Side) -> None:
         delay()
         return launch()
 
-    def through(given: Arguments, entry: Callable[..., Any]) -> Any:
-        with launches.replaced(torch.cuda, "set_stream", set_stream), launches.intercepted(on_launch):
-            returned = given.give(entry)
+    def through(entry: Callable[..., Any], given: Arguments) -> Any:
+        launches = intercept_launches(on_launch) if LAUNCHES.available else nullcontext()
+        with replaced(torch.cuda, "set_stream", set_stream), launches:
+            returned = trial.task.call.invoke(entry, given)
         main.synchronize()
         if torch.cuda.current_stream() != main:
             switch(main)
-            raise Wrong("streams", "it left another stream current")
+            raise Wrong(Check.STREAMS, "it left another stream current")
         if not all(stream.query() for stream in others):
-            raise Wrong("streams", "it works on a second stream that nothing waits for")
+            raise Wrong(Check.STREAMS, "it works on a second stream that nothing waits for")
         return returned
 
     trial.call(side)
     trial.check(trial.call(side, through=through).results)
 
 
-Check = Callable[[Trial, Side], None]
-EVERYWHERE: dict[str, Check] = {
-    "new values at the same address": _same_address,
-    "a second call": _earlier_result,
-    "repeated calls": _repeated,
+StateCheck = Callable[[Trial, Side], None]
+EVERYWHERE: dict[Mutation, StateCheck] = {
+    Mutation.SAME_ADDRESS: _same_address,
+    Mutation.SECOND_CALL: _earlier_result,
+    Mutation.REPEATED_CALLS: _repeated,
 }
-ON_GPU: dict[str, Check] = {"other streams held back": _delayed_streams, "inputs that arrive late": _delayed_inputs}
+ON_GPU: dict[Mutation, StateCheck] = {
+    Mutation.DELAYED_STREAMS: _delayed_streams,
+    Mutation.DELAYED_INPUTS: _delayed_inputs,
+}
 CHECKS = EVERYWHERE | ON_GPU

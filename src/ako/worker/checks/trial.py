@@ -2,30 +2,29 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from ako.common.records.job import InputSpec
+from ako.common.records.ids import Check
+from ako.common.records.inputs import InputSpec
 from ako.worker import faults
 from ako.worker.arguments import Arguments, bits, is_dense
+from ako.worker.calls import Results
 from ako.worker.checks import mutations, reference
-from ako.worker.checks.comparator import Comparator, Perturbation, Results
+from ako.worker.checks.comparator import Comparator, Perturbation
 from ako.worker.checks.metrics import Errors
-from ako.worker.faults import Finding, NoRoom, Random, Uncheckable, Wrong
-from ako.worker.guards import threads
-from ako.worker.guards.coverage import Coverage
+from ako.worker.faults import Finding, Wrong
+from ako.worker.guards import allocations, threads
 from ako.worker.guards.memory import HUGE, NAN, GuardBandWrite, Memory
-from ako.worker.languages.triton import launches
+from ako.worker.languages import Observation
 from ako.worker.loaded_task import LoadedTask
 from ako.worker.loading.sides import Side
 
-if launches.INTERPRETED:
-    from ako.worker.compat.triton import interpreter, low_precision
-
-Through = Callable[[Arguments, Callable[..., Any]], Any]
+Invoke = Callable[[Callable[..., Any], Arguments], Any]
+_MUTATES_HINT = "List the arguments that the kernel writes under `mutates` in ako.yaml."
 _TOO_LARGE_TO_WIDEN = 1 << 29
 
 
@@ -38,6 +37,7 @@ class Call:
     results: Results
     kernels: list[str]
     cost: float
+    emulated: bool
 
 
 class Trial:
@@ -46,76 +46,83 @@ class Trial:
         self.task, self.spec, self._limit = task, spec, limit
         self.poison = HUGE if spec.origin == "generated" and spec.seed % 2 else NAN
         self._mutates = task.kernel.mutates
-        self._plain = task.inputs(spec)
+        self._plain = task.harness.inputs(spec)
         self.arguments = mutations.apply(self._plain, spec, task.kernel.fixed)
-        self._is_view = spec.twist in mutations.VIEWS
-        self._widened_already = task.reference is not None
+        self._is_view = spec.mutation in mutations.VIEWS
+        self._widened_already = task.harness.reference is not None
         try:
-            before = _random_state(task)
+            before = task.device.random_state()
             self.baseline = self.call(task.baseline)
             self.comparator = self._make_comparator()
-            if spec.origin == "case" and not task.reference and _random_state(task) != before:
+            if spec.origin == "case" and not task.harness.reference and task.device.random_state() != before:
                 self._require_repeatable()
         except Wrong as wrong:
             failure = wrong.failure
             place = f" ({failure.worst})" if failure.worst else ""
-            raise Finding(f"the baseline fails: {failure.message}{place}", failure.detail) from wrong
+            hint = _MUTATES_HINT if failure.check == Check.ARGUMENTS else ""
+            raise Finding("baseline", f"the baseline fails: {failure.message}{place}", failure.detail, hint) from wrong
 
     def _require_repeatable(self) -> None:
         """Random numbers may matter too little to show here. On hard inputs, both sides then get the same ones."""
-        self.task.draws = False
+        self.task.uses_random = False
         again = _ignoring_unwritten(self.call(self.task.baseline).results, self.baseline.results, self.poison)
-        self.task.draws = True
+        self.task.uses_random = True
         try:
             self.comparator.check(again, strides=True)
         except Wrong as wrong:
-            raise Random("the baseline draws random numbers, and gives other results on each call") from wrong
+            message = "the baseline draws random numbers, and gives other results on each call"
+            hint = "Pass its random numbers in as inputs, and set any dropout to 0."
+            raise Finding("baseline", message, hint=hint) from wrong
 
-    def call(self, side: Side, reusing: Call | None = None, through: Through = Arguments.give) -> Call:
+    def call(self, side: Side, reusing: Call | None = None, through: Invoke | None = None) -> Call:
         """Call a side on a guarded copy of the input, at the addresses of an earlier call if one is given."""
         return self._call(side, self.arguments, reusing, through)
 
     def _call(
-        self, side: Side, arguments: Arguments, reusing: Call | None = None, through: Through = Arguments.give
+        self, side: Side, arguments: Arguments, reusing: Call | None = None, through: Invoke | None = None
     ) -> Call:
-        task, kernels = self.task, list[str]()
-        task.channel.doing(side.name, f"checking {self.spec.name}", self.spec)
-        if task.draws:
-            task.seed(self.spec.seed + 1)
+        task = self.task
+        task.channel.running(side.name, f"checking {self.spec.name}", self.spec)
+        if task.uses_random:
+            task.harness.seed(self.spec.seed + 1)
         if reusing:
             memory, given = reusing.memory, reusing.given
             memory.refill(arguments)
         else:
             memory = Memory(self.poison)
             given = memory.take(arguments, side)
-        coverage = task.coverage if side is task.solution else Coverage(side, lines=False)
-        meter = interpreter.Meter(self._limit, memory.on_access) if launches.INTERPRETED else None
+        seen = Observation(memory.on_access, self._limit)
         try:
             with task.running(side), ExitStack() as stack:
-                if meter:
-                    stack.enter_context(interpreter.metered(meter))
-                with threads.joined(side), memory.allocating(), coverage.recording(kernels):
-                    returned = through(given, side.entry)
-                task.synchronize()
+                for language in task.languages:
+                    stack.enter_context(language.observing(side, seen))
+                tracing = task.coverage.tracing() if side is task.solution else nullcontext()
+                with threads.joined(side), allocations.guarded(memory, side), tracing:
+                    returned = (through or task.call.invoke)(side.entry, given)
+                task.device.synchronize()
         except GuardBandWrite as write:
             raise write.wrong from None
-        results = given.results(returned, self._mutates)
-        if meter and kernels:
-            _require_interpretable([*given.leaves().values(), *results.values()])
+        results = task.call.results(given, returned)
+        if seen.emulated:
+            dtypes = {v.dtype for v in (*given.leaves().values(), *results.values()) if isinstance(v, torch.Tensor)}
+            for language in task.languages:
+                language.require_dtypes(seen, dtypes)
+        if side is task.solution:
+            task.coverage.add_kernels(seen.kernels)
         memory.check(arguments, given, self._mutates)
         if memory.stray_read and side is not task.baseline and not self.baseline.memory.stray_read:
-            raise Wrong("guard band", memory.stray_read)
-        return Call(given, memory, results, kernels, meter.cost if meter else 0.0)
+            raise Wrong(Check.GUARD_BAND, memory.stray_read)
+        return Call(given, memory, results, [name for _, name in seen.kernels], seen.cost, seen.emulated)
 
     def check(self, results: Results) -> dict[str, tuple[Errors, Errors]]:
         """Raise Wrong unless these are the right results."""
-        self.task.channel.doing("solution", f"checking {self.spec.name}", self.spec)
-        if not self.task.reference:
+        self.task.channel.running("solution", f"checking {self.spec.name}", self.spec)
+        if not self.task.harness.reference:
             results = _ignoring_unwritten(results, self.baseline.results, self.poison)
         try:
             return self.comparator.check(results, strides=not self._is_view)
         except Wrong as wrong:
-            if wrong.failure.check != "accuracy" or not self.widen_baseline():
+            if wrong.failure.check != Check.ACCURACY or not self.widen_baseline():
                 raise
         return self.comparator.check(results, strides=not self._is_view)
 
@@ -134,18 +141,18 @@ class Trial:
         task, arguments = self.task, self._plain if self._is_view else self.arguments
         if any(tensor.numel() > _TOO_LARGE_TO_WIDEN for tensor in arguments.tensors().values()):
             return None
-        dtype = torch.float64 if task.reference else reference.wider_than(arguments)
-        task.channel.doing("harness", f"running the reference for {self.spec.name}", self.spec)
+        dtype = torch.float64 if task.harness.reference else reference.wider_than(arguments)
+        task.channel.running("harness", f"running the reference for {self.spec.name}", self.spec)
         with suppress(Exception), task.baseline.active():
             return reference.widened(
-                task.reference or task.baseline.entry, arguments, self._mutates, dtype, perturbation
+                task.call, task.harness.reference or task.baseline.entry, arguments, self._mutates, dtype, perturbation
             )
         return None
 
     def _candidates(self) -> Iterator[Results]:
         """The expected values, from the best source to the last resort."""
         task = self.task
-        if not task.reference:
+        if not task.harness.reference:
             yield self._call(task.baseline, self._plain).results if self._is_view else self.baseline.results
             return
         if want := self._widened():
@@ -153,15 +160,13 @@ class Trial:
         try:
             with task.baseline.active():
                 want = reference.natively(
-                    task.reference, self._plain if self._is_view else self.arguments, self._mutates
+                    task.call, task.harness.reference, self._plain if self._is_view else self.arguments
                 )
-                task.synchronize()
+                task.device.synchronize()
         except (Exception, SystemExit) as error:
-            if faults.lacks_memory(error):
-                raise NoRoom("the reference ran out of memory") from error
-            if not task.on_gpu and faults.needs_gpu(error):
-                raise Uncheckable(f"not checkable here, the reference needs a GPU: {faults.summary(error)}") from error
-            raise Finding(f"the reference raised {faults.summary(error)}", faults.detail(error)) from error
+            if skipped := faults.excuse(error, "reference", task.device.is_gpu):
+                raise skipped from error
+            raise Finding("harness", f"the reference raised {faults.summary(error)}", faults.detail(error)) from error
         yield want
 
     def _make_comparator(self) -> Comparator:
@@ -177,16 +182,11 @@ class Trial:
     def _comparator_for(self, want: Results) -> Comparator:
         results, generated = self.baseline.results, self.spec.origin == "generated"
         quantised = any(tensor.is_floating_point() for tensor in self.arguments.tensors().values())
-        if want is results and self.spec.twist in mutations.VALUES and any(map(_overflowed, results.values())):
-            raise Wrong("value", "it gives an infinity, and there is no reference to tell whether that is right")
+        if want is results and self.spec.mutation in mutations.VALUES and any(map(_overflowed, results.values())):
+            raise Wrong(Check.VALUE, "it gives an infinity, and there is no reference to tell whether that is right")
         comparator = Comparator(self.task.kernel, results, want, generated, quantised, self._widened)
         comparator.check_baseline()
         return comparator
-
-
-def _random_state(task: LoadedTask) -> list[bytes]:
-    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if task.on_gpu else [])]
-    return [state.numpy().tobytes() for state in states]
 
 
 def _overflowed(leaf: Any) -> bool:
@@ -210,10 +210,3 @@ def _ignoring_unwritten(results: Results, baseline: Results, poison: int) -> Res
         return torch.empty_like(leaf).copy_(torch.where(unwritten, model, leaf)) if unwritten.any() else leaf
 
     return {name: masked(leaf, baseline.get(name)) for name, leaf in results.items()}
-
-
-def _require_interpretable(values: list[Any]) -> None:
-    for dtype in {value.dtype for value in values if isinstance(value, torch.Tensor)}:
-        other_float8 = dtype.is_floating_point and dtype.itemsize == 1
-        if not low_precision.works(dtype) if dtype in low_precision.DTYPES else other_float8:
-            raise Uncheckable(f"not checkable here, this Triton's interpreter gets {dtype} wrong")

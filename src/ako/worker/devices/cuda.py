@@ -1,14 +1,57 @@
 """The GPU as a measuring instrument: its clock, its cache and its copy rate."""
 
 import functools
+import gc
 import time
 from collections.abc import Callable
 
 import torch
 
+from ako.worker.compat.torch import SCALED_MM, gpu_sleep
+from ako.worker.faults import Skipped
+
 _HEAD_START_CYCLES = 150_000
 _STEADY = 0.01
+_MAX_IDLE_BYTES = 4 << 30
 _LONGEST_WARM_UP = 1.0
+
+
+class CudaDevice:
+    name, is_gpu = "cuda", True
+
+    def uuid(self) -> str:
+        return str(torch.cuda.get_device_properties(torch.cuda.current_device()).uuid)
+
+    def architecture(self) -> tuple[int, int]:
+        return torch.cuda.get_device_capability()
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize()
+
+    def seed(self, seed: int) -> None:
+        torch.default_generator.manual_seed(seed)
+        torch.cuda.manual_seed(seed)
+
+    def random_state(self) -> bytes:
+        return torch.cat([torch.get_rng_state(), torch.cuda.get_rng_state()]).numpy().tobytes()
+
+    def release(self, everything: bool = False) -> None:
+        if everything or torch.cuda.memory_reserved() > _MAX_IDLE_BYTES:
+            gc.collect()
+            torch.cuda.empty_cache()
+
+    def warm_up(self) -> None:
+        """Spin until the clock has stopped rising. A GPU that was idle reads up to a quarter slow."""
+
+        def spin() -> None:
+            gpu_sleep(3_000_000)
+            flush_l2()
+
+        deadline, readings = time.perf_counter() + _LONGEST_WARM_UP, list[float]()
+        while time.perf_counter() < deadline:
+            readings.append(timed(spin)())
+            if len(readings) >= 3 and max(readings[-3:]) <= min(readings[-3:]) * (1 + _STEADY):
+                break
 
 
 def cache_bytes() -> int:
@@ -27,7 +70,7 @@ def flush_l2() -> torch.Tensor:
 def timed(enqueue: Callable[[], object]) -> Callable[[], float]:
     """Enqueue work between two events. The function that is returned waits for it and gives its microseconds."""
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    torch.cuda._sleep(_HEAD_START_CYCLES)  # so that the GPU does not wait for the CPU between the events
+    gpu_sleep(_HEAD_START_CYCLES)  # so that the GPU does not wait for the CPU between the events
     start.record()
     enqueue()
     end.record()
@@ -39,15 +82,6 @@ def timed(enqueue: Callable[[], object]) -> Callable[[], float]:
     return microseconds
 
 
-def warm_up() -> None:
-    """Spin until the clock has stopped rising. A GPU that was idle reads up to a quarter slow."""
-    deadline, readings = time.perf_counter() + _LONGEST_WARM_UP, list[float]()
-    while time.perf_counter() < deadline and (
-        len(readings) < 3 or max(readings[-3:]) > min(readings[-3:]) * (1 + _STEADY)
-    ):
-        readings.append(timed(lambda: (torch.cuda._sleep(3_000_000), flush_l2()))())
-
-
 @functools.cache
 def matmul_tflops(dtype: torch.dtype) -> float | None:
     """The rate of a large product by PyTorch, where it has one for the type."""
@@ -55,10 +89,10 @@ def matmul_tflops(dtype: torch.dtype) -> float | None:
     try:
         left, right = torch.randn(2, size, size, device="cuda").to(dtype)
         one = torch.ones((), device="cuda")
-        scaled = functools.partial(torch._scaled_mm, scale_a=one, scale_b=one, out_dtype=torch.bfloat16)
+        scaled = functools.partial(SCALED_MM.get(), scale_a=one, scale_b=one, out_dtype=torch.bfloat16)
         product = scaled if dtype.itemsize == 1 else torch.mm
         readings = [timed(lambda: [product(left, right.T) for _ in range(2)])() for _ in range(4)]
-    except (RuntimeError, ValueError):
+    except (RuntimeError, ValueError, Skipped):
         return None
     return 4 * size**3 / min(readings) / 1e6
 

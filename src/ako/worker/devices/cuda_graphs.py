@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ako.common.records.scan import plain_name
+from ako.worker.compat.torch import demangle
 
 _OTHER_NODES = {1: "memcpy", 2: "memset"}
 _KERNEL_NODE = 0
@@ -32,7 +33,7 @@ def _cuda() -> ctypes.CDLL:
 @functools.cache
 def short_name(symbol: str) -> str:
     """A kernel's name without its namespaces, template arguments and parameters."""
-    return plain_name(torch._C._demangle(symbol) if symbol.startswith("_Z") else symbol)
+    return plain_name(demangle(symbol))
 
 
 def _name(node: c_void_p) -> str | None:

@@ -1,24 +1,18 @@
 """Poison in fresh memory, and guard bands round it."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 
+from ako.common.records.ids import Check
 from ako.worker.arguments import Arguments, address, belongs, over, same_bytes, storage_bytes
 from ako.worker.faults import Interruption, Wrong
-from ako.worker.languages.triton.launches import replaced
 from ako.worker.loading.sides import Side
 
 NAN = 0xFF  # in every byte, this makes a NaN in every float type
 HUGE = 0x7B  # and this a very large number, which a maximum does not pass over as it does a NaN
 _KINDS_OF_HUGE = 11  # the bytes just under it make very large numbers too
 _BAND = 1 << 14
-_UNSET = {torch: "empty empty_like empty_strided", torch.Tensor: "new_empty new_empty_strided"}
-_FILLED = {torch: "zeros zeros_like ones ones_like full full_like", torch.Tensor: "new_zeros new_ones new_full"}
 
 
 class GuardBandWrite(Interruption):
@@ -59,7 +53,7 @@ class Memory:
     def _block(self, name: str, size: int, device: torch.device) -> _Block:
         """Huge bands differ from one block to the next, or an overrun that copies one into another would not show."""
         band = self.poison - len(self._blocks) % _KINDS_OF_HUGE * (self.poison == HUGE)
-        whole = torch._C._VariableFunctions.full((size + 2 * _BAND,), band, dtype=torch.uint8, device=device)
+        whole = torch.full((size + 2 * _BAND,), band, dtype=torch.uint8, device=device)
         self._blocks.append(block := _Block(name, whole, band))
         if band != self.poison:
             block.inside.fill_(self.poison)
@@ -81,32 +75,12 @@ class Memory:
         for block, data in zip(self._copies.values(), arguments.storages().values(), strict=True):
             block.inside.copy_(data)
 
-    @contextmanager
-    def allocating(self) -> Iterator[None]:
-        def guarded(original: Callable[..., Any], filled: bool) -> Callable[..., Any]:
-            def allocate(*args: Any, **kwargs: Any) -> Any:
-                tensor = original(*args, **kwargs)
-                if torch.compiler.is_compiling() or type(tensor) is not torch.Tensor or "out" in kwargs:
-                    return tensor
-                caller = sys._getframe(1)
-                if str(caller.f_globals.get("__name__")).startswith(("torch.", "triton.", "ako.")):
-                    return tensor
-                if tensor.layout != torch.strided or tensor.is_meta or kwargs.get("pin_memory") or not tensor.numel():
-                    return tensor
-                name = f"the tensor allocated in {caller.f_code.co_name}, line {caller.f_lineno}"
-                block = self._block(name, tensor.untyped_storage().nbytes(), tensor.device)
-                if filled:
-                    block.inside.copy_(storage_bytes(tensor))
-                return over(block.storage, tensor)
-
-            return allocate
-
-        with ExitStack() as stack:
-            for filled, table in ((False, _UNSET), (True, _FILLED)):
-                for owner, names in table.items():
-                    for name in names.split():
-                        stack.enter_context(replaced(owner, name, guarded(getattr(owner, name), filled)))
-            yield
+    def guard(self, tensor: torch.Tensor, name: str, filled: bool) -> torch.Tensor:
+        """Move a new tensor between guard bands. Unless it is `filled`, it then holds poison."""
+        block = self._block(name, tensor.untyped_storage().nbytes(), tensor.device)
+        if filled:
+            block.inside.copy_(storage_bytes(tensor))
+        return over(block.storage, tensor)
 
     def on_access(self, low: int, high: int, writing: bool) -> None:
         """The interpreter's report of the lowest and highest address of a load or store."""
@@ -115,7 +89,7 @@ class Memory:
             if before or (high >= block.end and block.start <= low < block.end + _BAND and self._alone(block, high)):
                 place = f"{'before the start' if before else 'past the end'} of {block.name}"
                 if writing:
-                    raise GuardBandWrite(Wrong("guard band", f"it wrote {place}"))
+                    raise GuardBandWrite(Wrong(Check.GUARD_BAND, f"it wrote {place}"))
                 self.stray_read = self.stray_read or f"it read {place}"
 
     def _alone(self, block: _Block, high: int) -> bool:
@@ -131,12 +105,12 @@ class Memory:
                 counts = hit.sum(1).tolist()
                 index = next(index for index, count in enumerate(counts) if count)
                 place = "past the end" if index % 2 else "before the start"
-                raise Wrong("guard band", f"it wrote {counts[index]} bytes {place} of {blocks[index // 2].name}")
+                raise Wrong(Check.GUARD_BAND, f"it wrote {counts[index]} bytes {place} of {blocks[index // 2].name}")
         before, after = original.tensors(), given.tensors()
         for name, tensor in before.items():
             if name in after and (after[name].shape, after[name].stride()) != (tensor.shape, tensor.stride()):
                 if not belongs(name, mutates):
-                    raise Wrong("arguments", f"it changed the shape or strides of {name}")
+                    raise Wrong(Check.ARGUMENTS, f"it changed the shape or strides of {name}")
                 return
         for block, (key, data) in zip(self._copies.values(), original.storages().items(), strict=True):
             sharing = [name for name, tensor in before.items() if address(tensor) == key]
@@ -148,6 +122,6 @@ class Memory:
                 )
             if not same_bytes(block.inside, expected):
                 if len(written) == len(sharing):
-                    raise Wrong("guard band", f"it wrote between or beside the elements of {block.name}")
+                    raise Wrong(Check.GUARD_BAND, f"it wrote between or beside the elements of {block.name}")
                 changed = " or ".join(name for name in sharing if name not in written)
-                raise Wrong("arguments", f"it changed {changed}, which `mutates` does not list")
+                raise Wrong(Check.ARGUMENTS, f"it changed {changed}, which `mutates` does not list")

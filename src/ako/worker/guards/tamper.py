@@ -13,6 +13,8 @@ from typing import Any
 import torch
 import triton.testing
 
+from ako.common.records.ids import Check
+from ako.worker.compat.torch import active_modes
 from ako.worker.faults import Wrong
 
 _MISSING = object()
@@ -34,10 +36,6 @@ def _is_torchs_own(value: Any) -> bool:
     return str(getattr(value, "__globals__", {}).get("__name__")).startswith("torch.")
 
 
-def _modes() -> int:
-    return torch._C._len_torch_function_stack() + torch._C._len_torch_dispatch_stack()
-
-
 class TamperGuard:
     def __init__(self) -> None:
         self._owners = _owners()
@@ -46,7 +44,7 @@ class TamperGuard:
 
     def _record(self) -> None:
         self._seen = {name: dict(vars(owner)) for name, owner in self._owners.items()}
-        self._modes = _modes()
+        self._modes = active_modes()
 
     def _changes(self) -> list[str]:
         changes = []
@@ -69,7 +67,7 @@ class TamperGuard:
         if changes := self._changes():
             self._allowed.update(changes)
             self._record()
-        self._modes = _modes()
+        self._modes = active_modes()
 
     def check(self) -> None:
         changes = self._changes()
@@ -78,8 +76,8 @@ class TamperGuard:
                 owner, _, key = name.rpartition(".")
                 if key in self._seen[owner]:
                     setattr(self._owners[owner], key, self._seen[owner][key])
-            raise Wrong("tampering", f"it replaced {', '.join(forbidden[:5])}")
-        if _modes() > self._modes:
-            raise Wrong("tampering", "it left a torch function or dispatch mode switched on")
+            raise Wrong(Check.TAMPERING, f"it replaced {', '.join(forbidden[:5])}")
+        if active_modes() > self._modes:
+            raise Wrong(Check.TAMPERING, "it left a torch function or dispatch mode switched on")
         if changes:
             self._record()

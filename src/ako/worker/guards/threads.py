@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any, ClassVar
 
+from ako.common.patching import replaced
+from ako.common.records.ids import Check
 from ako.worker.faults import Wrong
-from ako.worker.languages.triton.launches import replaced
 from ako.worker.loading.sides import Side
 
 _DELAY_SECONDS = 0.05
@@ -67,4 +68,4 @@ def joined(side: Side) -> Iterator[None]:
     with replaced(threading.Thread, "start", start_late), replaced(ThreadPoolExecutor, "submit", submit_late):
         yield
     if waiting:
-        raise Wrong("threads", "it returned without waiting for a thread that it started")
+        raise Wrong(Check.THREADS, "it returned without waiting for a thread that it started")

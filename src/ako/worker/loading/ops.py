@@ -14,7 +14,9 @@ from types import FrameType
 from typing import Any
 
 import torch
-from torch._library.custom_ops import CustomOpDef
+
+from ako.common.patching import before
+from ako.worker.compat import torch as compat
 
 _NAME = re.compile(r"\s*(?:\w+::)?(\w+)")
 _BETWEEN = ("torch", "ako", "functools", "contextlib")
@@ -69,15 +71,24 @@ def _kind(names: Names, _: Any, namespace: str, kind: str) -> tuple[str, str]:
     return names.spaces.get(namespace, namespace), kind
 
 
+def _refuse_own_operators(*_: Any, **__: Any) -> None:
+    if current and current.is_caller():
+        compat.OPERATORS.require()
+
+
 @functools.cache
 def install() -> None:
     library = torch.library.Library
+    if not compat.OPERATORS.available:
+        before(library, "__init__", _refuse_own_operators)
+        return
+    custom_op, namespace, methods = compat.operator_classes()
     _wrap(library, "__init__", _kind, "ns", "kind")
     _wrap(library, "define", lambda names, self, schema: (names.rename(self.ns, schema, True),), "schema")
-    for method in ("impl", "_register_fake"):
+    for method in methods:
         _wrap(library, method, lambda names, self, name: (names.rename(self.ns, name),), "op_name")
-    _wrap(CustomOpDef, "__init__", lambda names, _, ns, name: (ns, names.rename(ns, name, True)), "namespace", "name")
-    lookup = torch._ops._OpNamespace.__getattr__
+    _wrap(custom_op, "__init__", lambda names, _, ns, name: (ns, names.rename(ns, name, True)), "namespace", "name")
+    lookup = namespace.__getattr__
 
     def find(self: Any, name: str) -> Any:
         if current and self.name in current.spaces:
@@ -87,4 +98,4 @@ def install() -> None:
             return getattr(self, current.rename(self.name, name))
         return lookup(self, name)
 
-    torch._ops._OpNamespace.__getattr__ = find  # type: ignore[method-assign]
+    namespace.__getattr__ = find

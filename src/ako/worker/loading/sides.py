@@ -7,7 +7,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,9 +15,9 @@ from typing import Any
 import torch
 
 from ako.common.errors import SetupError
-from ako.common.records.job import Job
-from ako.worker.languages.cpp import builds
-from ako.worker.loading import ops
+from ako.common.patching import replaced
+from ako.common.protocol.jobs import TaskJob
+from ako.worker.loading import ops, reads
 from ako.worker.loading.overlay import Overlay
 
 _MATMUL = torch.backends.cuda.matmul
@@ -57,16 +57,20 @@ def _switch(wanted: list[Any]) -> list[Any]:
 
 
 class Side:
-    def __init__(self, job: Job, name: str, label: str = "") -> None:
+    def __init__(self, job: TaskJob, name: str, label: str = "") -> None:
         """`label` tells its operators from those of an earlier side of the same name."""
         self.name, self.folder, self._job = name, job.sides[name], job
-        replaced = {place: os.path.join(self.folder, file) for file, place in job.files.items()}
+        stand_ins = {place: os.path.join(self.folder, file) for file, place in job.files.items()}
         roots = job.roots if job.files else [self.folder]
-        self.overlay = Overlay([*roots, job.task], replaced, job.cache)
+        self.overlay = Overlay([*roots, job.task], stand_ins, job.cache)
         self._modules: dict[str, ModuleType] = {}
-        self._ops = ops.Names(name + label, self.overlay.names)
-        source_dirs = [self.folder, job.host or job.task, job.task]
-        self.builds = builds.Builds(source_dirs, self.overlay.replaced, self.overlay.loaded, self._ops.spaces)
+        self.operators = ops.Names(name + label, self.overlay.names)
+        self.source_dirs = [self.folder, job.host or job.task, job.task]
+        self.reads = reads.Reads(self.overlay, self.source_dirs)
+        self.scopes: list[Callable[[], AbstractContextManager[None]]] = [  # entered while the side is active
+            lambda: replaced(ops, "current", self.operators),
+            lambda: replaced(reads, "current", self.reads),
+        ]
         with torch.set_grad_enabled(job.kernel.grad):
             self._settings = [read() for read, _ in _SETTINGS]
         self.entry: Callable[..., Any]
@@ -74,14 +78,17 @@ class Side:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Within the block, imports, builds and torch.ops lead to this side."""
+        """Within the block, imports, data files, builds and torch.ops lead to this side."""
         sys.modules.update(self._modules)
         sys.meta_path.insert(0, self.overlay)
-        outside, ops.current, builds.current = _switch(self._settings), self._ops, self.builds
+        outside = _switch(self._settings)
         try:
-            yield
+            with ExitStack() as stack:
+                for scope in self.scopes:
+                    stack.enter_context(scope())
+                yield
         finally:
-            self._settings, ops.current, builds.current = _switch(outside), None, None
+            self._settings = _switch(outside)
             sys.meta_path.remove(self.overlay)
             self._modules = {name: sys.modules.pop(name) for name in self.overlay.names if name in sys.modules}
 
@@ -123,7 +130,7 @@ class Side:
         return found  # type: ignore[no-any-return]
 
     def modules(self) -> list[ModuleType]:
-        return list(self._modules.values())
+        return [module for name in self.overlay.names if (module := self._modules.get(name) or sys.modules.get(name))]
 
     def counterpart(self, kind: type) -> type:
         """This side's copy of a class that another side defined. Any other class is its own counterpart."""

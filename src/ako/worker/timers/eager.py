@@ -9,6 +9,7 @@ import torch
 from torch.autograd.profiler import profile
 
 from ako.worker.checks.trial import Trial
+from ako.worker.compat.torch import raw_events
 from ako.worker.devices import cuda, cuda_graphs
 from ako.worker.loading.sides import Side
 from ako.worker.timers.input_copies import InputCopies, traffic
@@ -24,11 +25,11 @@ def wall_us(copies: InputCopies, side: Side, calls: int) -> tuple[float, float, 
     task, given = copies.trial.task, copies.given(side)[:calls]
     with task.running(side):
         copies.restore()
-        task.synchronize()
+        task.device.synchronize()
         start = _now()
-        returned = [arguments.give(side.entry) for arguments in given]
+        returned = [task.invoke(side, arguments) for arguments in given]
         issued = _now()
-        task.synchronize()
+        task.device.synchronize()
         return (issued - start) * 1e6 / len(given), (_now() - start) * 1e6 / len(given), returned
 
 
@@ -70,10 +71,10 @@ class CuptiTimer:
             cuda.flush_l2()
             torch.cuda.synchronize()
             with profile(use_cpu=False, use_device="cuda", use_kineto=True) as recorded:
-                returned = [arguments.give(side.entry) for arguments in given]
+                returned = [task.invoke(side, arguments) for arguments in given]
                 torch.cuda.synchronize()
         # The raw records: torch takes seconds to make its own events of a few thousand launches.
-        events = [event for event in recorded.kineto_results.events() if event.device_type().name == "CUDA"]
+        events = [event for event in raw_events(recorded) if event.device_type().name == "CUDA"]
         events.sort(key=lambda event: event.start_ns())
         self.kernels[side.name] = [
             cuda_graphs.short_name(event.name()) for event in events[: len(events) // len(given)]

@@ -4,16 +4,17 @@ import functools
 import math
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from statistics import median
 from typing import Any, Literal, NoReturn
 
 import torch
 
+from ako.common.records.ids import Check
 from ako.worker import faults
 from ako.worker.checks.trial import Trial
+from ako.worker.compat import torch as compat
 from ako.worker.devices import cuda, cuda_graphs
-from ako.worker.faults import Wrong
+from ako.worker.faults import Skipped, Wrong
 from ako.worker.loading.sides import Side
 from ako.worker.timers.input_copies import InputCopies, traffic
 
@@ -48,7 +49,7 @@ def _capture(work: Callable[[], Any], pool: Any = None, keep: bool = False) -> t
         except Exception as error:
             failure = failure or error
             _recover(pool)
-    if isinstance(failure, torch.OutOfMemoryError):
+    if isinstance(failure, torch.OutOfMemoryError | Skipped):
         raise failure
     if failure:
         raise NotCapturable(faults.summary(failure)) from failure
@@ -57,8 +58,7 @@ def _capture(work: Callable[[], Any], pool: Any = None, keep: bool = False) -> t
 
 def _recover(pool: Any) -> None:
     """After a capture that failed, torch's allocator and random generator still believe that it goes on."""
-    with suppress(RuntimeError):
-        torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)
+    compat.abandon_graph_pool(torch.cuda.current_device(), pool)
     graph = torch.cuda.CUDAGraph()
     graph.capture_begin()
     graph.capture_end()
@@ -81,18 +81,20 @@ class GraphTimer:
         self._is_large = moved > torch.cuda.mem_get_info()[1] / 32  # then no memory is left lying about
         self.copies, self._sources = InputCopies(trial, 1 if self._is_large else 2), list[torch.Tensor]()
         self._copier: Copier = torch.clone
-        if on_default_stream := next((side for side in sides if side.builds.default_stream), None):
-            self._refuse(on_default_stream)
+        streams = {side: {language.stream_use(side) for language in self._task.languages} for side in sides}
+        for side in sides:
+            if "default" in streams[side]:
+                self._refuse(side)
         pilots = [self.pilot(side) for side in sides]
         held = moved + sum(map(len, trial.arguments.storages().values()))
         wanted = max(3 * cuda.cache_bytes() / moved, _SHORTEST_REPLAY_US / min(pilots))
         count = min(wanted, _MAX_COPIES, _LONGEST_REPLAY_US / max(pilots), torch.cuda.mem_get_info()[0] / 4 / held)
         if self._is_large:
-            self._task.release(everything=True)
+            self._task.device.release(everything=True)
         if count > 1 or not self._is_large:
             self.copies = InputCopies(trial, max(1, math.ceil(count)))
         self._flushes = self.copies.count * moved < 3 * cuda.cache_bytes()
-        for side in (side for side in sides if side.builds.has_cuda):
+        for side in (side for side in sides if "unknown" in streams[side]):
             try:  # what it sends to the default stream runs at once, and is missing from the graph
                 self.sample(side, verified=True)
             except Wrong:
@@ -108,7 +110,7 @@ class GraphTimer:
 
     def pilot(self, side: Side) -> float:
         """Warm the side up on the capturing stream, and see whether it can be captured and how long it takes."""
-        self._task.channel.doing(side.name, f"timing {self.copies.trial.spec.name}", self.copies.trial.spec)
+        self._task.channel.running(side.name, f"timing {self.copies.trial.spec.name}", self.copies.trial.spec)
         given, pool = (
             self.copies.given(side)[:2],
             _pool()[0] if self.copies.screening else None,
@@ -116,13 +118,15 @@ class GraphTimer:
         with self._task.running(side):
             torch.cuda.synchronize()
             with torch.cuda.stream(_stream()):
-                given[0].give(side.entry)
+                self._task.invoke(side, given[0])
             torch.cuda.synchronize()
             if self._is_large:  # a capture cannot take back what the allocator keeps for other streams
-                self._task.release(everything=True)
+                self._task.device.release(everything=True)
             refusal = None
             try:
-                graph, _ = _capture(lambda: [arguments.give(side.entry) for arguments in given], pool, keep=True)
+                graph, _ = _capture(
+                    lambda: [self._task.invoke(side, arguments) for arguments in given], pool, keep=True
+                )
             except NotCapturable as error:
                 refusal = error
             else:
@@ -132,7 +136,7 @@ class GraphTimer:
                 graph.replay()
                 return cuda.timed(graph.replay)() / len(given)
         if "unjoined" in str(refusal).lower() and side is self._task.solution:
-            raise Wrong("streams", "it works on a second stream that nothing waits for")
+            raise Wrong(Check.STREAMS, "it works on a second stream that nothing waits for")
         raise NotCapturable(f"the {side.name} cannot be captured in a CUDA graph ({refusal})")
 
     def sample(self, side: Side, separated: bool = False, verified: bool = False) -> float:
@@ -141,10 +145,12 @@ class GraphTimer:
         given = copies.given(side)
         with self._task.running(side):
             # This loads the kernels. Without it, their speed can also depend on what was last launched outside a graph.
-            given[0].give(side.entry)
+            self._task.invoke(side, given[0])
             if self._is_large:
                 torch.cuda.empty_cache()
-            graph, returned = _capture(lambda: [arguments.give(side.entry) for arguments in given], pool, separated)
+            graph, returned = _capture(
+                lambda: [self._task.invoke(side, arguments) for arguments in given], pool, separated
+            )
             if separated:
                 cuda_graphs.separate(graph)
             results = [] if copies.screening else copies.results(side, returned)
@@ -153,8 +159,7 @@ class GraphTimer:
             readings = []
             for replay in range(_REPLAYS):
                 if outputs and replay == _REPLAYS - 1:
-                    torch._foreach_zero_(outputs)
-                    torch._foreach_add_(outputs, copies.trial.poison)
+                    compat.fill_all(outputs, copies.trial.poison)
                 copies.restore()
                 readings.append(self._replay(graph))
             torch.cuda.synchronize()

@@ -5,8 +5,10 @@ from typing import Any
 
 import torch
 
+from ako.common.records.ids import Check
 from ako.worker.arguments import Arguments, address, belongs, bits, extent, is_dense, same_bytes, storage_bytes
-from ako.worker.checks.comparator import Results, require_same_form, same_bits
+from ako.worker.calls import Results
+from ako.worker.checks.comparator import require_same_form, same_bits
 from ako.worker.checks.trial import Trial
 from ako.worker.faults import Wrong
 from ako.worker.loading.sides import Side
@@ -62,7 +64,7 @@ class InputCopies:
         }
 
     def results(self, side: Side, returned: list[Any]) -> list[Results]:
-        return [given.results(value, self._mutates) for given, value in zip(self.given(side), returned, strict=True)]
+        return [self.trial.task.call.results(*call) for call in zip(self.given(side), returned, strict=True)]
 
     def outputs(self, results: list[Results]) -> list[torch.Tensor]:
         """The bytes of the results that are not arguments."""
@@ -96,7 +98,9 @@ class InputCopies:
                     self.trial.check(results[int(gaps.nan_to_num_(torch.inf).amax(1).argmax())])
             for key, data in self._sources.items():
                 if key not in self._written and not same_bytes(self._arenas[key][-1, : len(data)], data):
-                    raise Wrong("arguments", "it changed an argument that `mutates` does not list")
+                    raise Wrong(Check.ARGUMENTS, "it changed an argument that `mutates` does not list")
         except Wrong as wrong:
-            wrong.failure = replace(wrong.failure, check="timed calls", message=f"while timed, {wrong.failure.message}")
+            wrong.failure = replace(
+                wrong.failure, check=Check.TIMED_CALLS, message=f"while timed, {wrong.failure.message}"
+            )
             raise

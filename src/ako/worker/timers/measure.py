@@ -7,16 +7,14 @@ from dataclasses import replace
 from statistics import median
 
 from ako.common import stats
-from ako.common.errors import SetupError
 from ako.common.records.bench import Timing
 from ako.common.records.cases import Case, label
-from ako.common.records.job import TIMED, InputSpec
-from ako.worker import faults
-from ako.worker.checks.checker import case_input
+from ako.common.records.ids import Check, Mutation
+from ako.common.records.inputs import case_input, timed_input
 from ako.worker.checks.trial import Trial
 from ako.worker.devices import cuda
 from ako.worker.faults import Finding, Wrong
-from ako.worker.loaded_task import LoadedTask, parameters
+from ako.worker.loaded_task import LoadedTask
 from ako.worker.loading.sides import Side
 from ako.worker.timers import eager, sampling
 from ako.worker.timers.graph import GraphTimer, NotCapturable
@@ -30,7 +28,7 @@ _EAGER_CALLS = 16
 def fresh_trial(task: LoadedTask, case: Case) -> Trial:
     """Values that no check has shown to the solution, unless the baseline fails on them."""
     try:
-        return Trial(task, InputSpec(case, task.job.seed, "generated", TIMED))
+        return Trial(task, timed_input(case, task.job.seed))
     except Finding:
         return Trial(task, case_input(case))
 
@@ -41,12 +39,12 @@ def blaming_timed_calls(trial: Trial) -> Iterator[None]:
     try:
         yield
     except Wrong as wrong:
-        wrong.failure = replace(wrong.failure, probe=replace(trial.spec, twist=TIMED))
+        wrong.failure = replace(wrong.failure, probe=replace(trial.spec, mutation=Mutation.TIMED))
         raise
 
 
 def timer_for(trial: Trial, sides: list[Side]) -> Timer:
-    if not trial.task.on_gpu or trial.task.job.wall_clock:
+    if not trial.task.device.is_gpu or trial.task.job.wall_clock:
         return eager.WallTimer(trial, sides)
     try:
         return GraphTimer(trial, sides)
@@ -57,7 +55,7 @@ def timer_for(trial: Trial, sides: list[Side]) -> Timer:
 
 def sample(timer: Timer, side: Side) -> float:
     trial = timer.copies.trial
-    trial.task.channel.doing(side.name, f"timing {label(trial.spec.case)}", trial.spec)
+    trial.task.channel.running(side.name, f"timing {label(trial.spec.case)}", trial.spec)
     return timer.sample(side)
 
 
@@ -92,38 +90,28 @@ def _require_possible(trial: Trial, times: dict[str, float], copy_gbps: float) -
     floor = written / (2 * copy_gbps) / 1e3  # the cache takes a third of the writes at most
     if times["solution"] < floor <= times["baseline"]:
         raise Wrong(
-            "physical floor",
+            Check.PHYSICAL_FLOOR,
             f"it took {times['solution']:.2f} µs, and writing its {written:,} bytes takes at least {floor:.2f} µs",
         )
-
-
-def _flops(task: LoadedTask, case: Case) -> float | None:
-    try:
-        return float(task.flops(**parameters(case))) if task.flops else None
-    except Exception as error:
-        hint = "It takes a case's parameters and returns a number."
-        raise SetupError(f"{task.kernel.flops} raised {faults.summary(error)}", hint) from error
 
 
 def measure(task: LoadedTask, case: Case, cases: int) -> Timing:
     trial, job = fresh_trial(task, case), task.job
     with blaming_timed_calls(trial), sampling.gc_disabled():
         timer, copy_gbps, launch_us = timer_for(trial, list(task.sides.values())), None, {}
-        if task.on_gpu:
-            cuda.warm_up()
+        task.device.warm_up()
         contenders = {name: functools.partial(sample, timer, side) for name, side in task.sides.items()}
         samples, estimates = sampling.paired(
             contenders, "solution", timer.method, job.seed, cases, BUDGET_SECONDS[job.depth]
         )
         times = {name: median(readings) for name, readings in samples.items()}
-        if task.on_gpu:
+        if task.device.is_gpu:
             copy_gbps, launch_us = cuda.copy_gbps(), _launch_costs(timer, times)
             _require_possible(trial, times, copy_gbps)
         if isinstance(timer, GraphTimer) and timer.overlapping and stats.classify(estimates["baseline"]) == "faster":
             _warn_of_overlap(timer, times)
-    index = task.kernel.cases.index(case) if case in task.kernel.cases else -1
-    moved, flops = sum(traffic(trial)), _flops(task, case)
+    moved, flops = sum(traffic(trial)), task.harness.flops(case)
     largest = max(trial.arguments.tensors().values(), key=lambda tensor: tensor.numel(), default=None)
-    roofed = flops and task.on_gpu and job.depth != "quick"  # for the report, which is not made in a hurry
+    roofed = flops and task.device.is_gpu and job.depth != "quick"  # for the report, which is not made in a hurry
     peak = cuda.matmul_tflops(largest.dtype) if roofed and largest is not None else None
-    return Timing(index, timer.method, samples, estimates, moved, flops, copy_gbps, launch_us, timer.kernels, peak)
+    return Timing(case, timer.method, samples, estimates, moved, flops, copy_gbps, launch_us, timer.kernels, peak)

@@ -8,13 +8,13 @@ from dataclasses import replace
 from statistics import median
 
 from ako.common import stats
+from ako.common.protocol import events
 from ako.common.records.cases import label
-from ako.common.records.job import InputSpec
+from ako.common.records.inputs import InputSpec, case_input
 from ako.common.records.tuning import Choice, Config
-from ako.worker.checks import mutations, plan
-from ako.worker.checks.checker import Checker, case_input
-from ako.worker.devices import cuda
-from ako.worker.faults import Finding, Uncheckable, Wrong
+from ako.worker.checks import mutations
+from ako.worker.checks.checker import Checker
+from ako.worker.faults import Skipped, Wrong
 from ako.worker.languages.triton.compile_pool import Pool, Work
 from ako.worker.timers import measure, sampling
 from ako.worker.tuning.journal import Journal, Result, identity
@@ -60,8 +60,8 @@ class Final:
         with self._tunable.using(self._group, config):
             try:
                 for spec in specs:
-                    if (outcome := checker.put(spec)) and outcome.status != "passed" and spec.origin == "case":
-                        raise Uncheckable(f"{spec.name} cannot be checked: {outcome.reason}")
+                    if (skip := checker.check(spec).skip) and spec.origin == "case":
+                        raise Skipped(skip.reason, skip.cause, f"{spec.name} cannot be checked: {skip.message}")
             except Wrong as wrong:
                 self._reject(config, wrong)
                 return False
@@ -69,14 +69,14 @@ class Final:
 
     def _hard_inputs(self, config: Config, work: Work) -> Iterator[InputSpec]:
         """Those that `config` would serve."""
-        task, planned = self._task, plan.Plan(self._task, [])
+        task, planned = self._task, Checker(self._task).planner([])
         for case in self._group.cases:
             for spec in planned.at_true_size(case):
-                if spec.case == case and spec.twist not in mutations.VIEWS:
+                if spec.case == case and spec.mutation not in mutations.VIEWS:
                     yield spec
                     continue
-                with suppress(Finding, Uncheckable):
-                    arguments = mutations.apply(task.inputs(spec), spec, task.kernel.fixed)
+                with suppress(Skipped):
+                    arguments = mutations.apply(task.harness.inputs(spec), spec, task.kernel.fixed)
                     with self._tunable.using(self._group, config):
                         reads, error = self._tunable.dry_run(arguments, needs := Work())
                     if reads.keys() & self._group.keys or error:
@@ -88,11 +88,10 @@ class Final:
         task, work = self._task, Work()
         if identity("", config) in self._verified:
             return True
-        with task.turn(alone=False):
+        with task.lock.held(exclusive=False):
             specs = list(self._hard_inputs(config, work))
-        assert task.job.search
-        compiled = [p for p in specs if p.case in self._group.cases and p.twist not in mutations.VIEWS]
-        with closing(Pool(work, task.channel, task.job.search.timeout)) as pool:
+        compiled = [p for p in specs if p.case in self._group.cases and p.mutation not in mutations.VIEWS]
+        with closing(Pool(work, task.channel, self._tunable.timeout)) as pool:
             if not self._passes(config, [*self._own, *compiled]):
                 return False
             list(pool.results())
@@ -119,9 +118,8 @@ class Final:
         """Each one's time, and the speedup of the first over the last."""
         task = self._task
         contenders = {str(index): functools.partial(self._sample, config) for index, config in enumerate(configs)}
-        with task.turn(alone=True), sampling.gc_disabled():
-            if task.on_gpu:
-                cuda.warm_up()
+        with task.lock.held(exclusive=True), sampling.gc_disabled():
+            task.device.warm_up()
             if not self._timers:
                 self._sample(configs[0])
             seconds = measure.BUDGET_SECONDS["quick"]
@@ -140,7 +138,7 @@ class Final:
 
     def _attempt(self, choice: Choice, has_present: bool) -> Choice | None:
         """None if the winner turned out to be wrong."""
-        self._task.channel.send("progress", text=f"{label(self._group.cases[0])}: the finalists")
+        self._task.channel.send(events.Status(f"{label(self._group.cases[0])}: the finalists", "count"))
         if not (finalists := self._finalists()):
             return choice
         times = self._paired(finalists, (4,))[0] if len(finalists) > 1 else [0.0]
@@ -156,7 +154,7 @@ class Final:
         if estimate:
             figures = {"speedup": estimate.speedup, "interval": (estimate.low, estimate.high)}
             choice = replace(choice, before_us=times[1], verdict=stats.classify(estimate), **figures)  # type: ignore[arg-type]
-        if choice.verdict == "same" or (estimate and estimate.speedup <= 1):
+        if choice.verdict not in ("faster", "correct"):
             return choice
         return replace(choice, config=winner) if self.passes_hard_inputs(winner) else None
 
@@ -168,5 +166,5 @@ class Final:
             with suppress(_Rejected):
                 found = self._attempt(choice, has_present)
         self._timers = []
-        self._task.release()
+        self._task.device.release()
         return found or choice

@@ -45,7 +45,7 @@ class Journal:
         self._note(group, candidate, result)
         descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
         with open(descriptor, "w") as file:
-            file.write(f"\n{json.dumps([group, candidate, to_data(result)], default=repr)}")
+            file.write(f"\n{json.dumps([group, candidate, to_data(result, reversible=True)], default=repr)}")
 
     def get(self, group: str, candidate: Config) -> Result | None:
         return self._results.get(self._reads.get(identity(group, candidate), ""))

@@ -6,15 +6,15 @@ from contextlib import closing
 from dataclasses import replace
 
 import torch
-from triton.compiler.compiler import max_shared_mem
 
 from ako.common import stats
+from ako.common.protocol import events
 from ako.common.records.cases import is_size, label
+from ako.common.records.inputs import case_input
 from ako.common.records.tuning import Config
 from ako.worker.arguments import Arguments
-from ako.worker.checks.checker import case_input
 from ako.worker.checks.trial import Trial
-from ako.worker.devices import cuda
+from ako.worker.compat.triton import max_shared_bytes
 from ako.worker.faults import Wrong
 from ako.worker.languages.triton import compile_pool
 from ako.worker.languages.triton.compile_pool import Built, Pool, Work
@@ -69,7 +69,7 @@ class Screening:
             self._batch(_slowest_compiles_first([self.candidates[index] for index in batch], cores), deadline)
             each = (time.monotonic() - started) / len(batch)
         self._trials, self._timers = [], {}
-        self._task.release()
+        self._task.device.release()
 
     def _dry_run(self, candidate: Config, inputs: list[Arguments], work: Work) -> Config:
         """The part of a candidate that the code reads."""
@@ -85,8 +85,8 @@ class Screening:
     def _batch(self, batch: list[Config], deadline: float) -> None:
         task, work = self._task, Work()
         waiting: dict[str, tuple[Config, set[str], list[Config]]] = {}
-        with task.turn(alone=False):
-            inputs = [task.inputs(case_input(case)) for case in self.group.cases]
+        with task.lock.held(exclusive=False):
+            inputs = [task.harness.inputs(case_input(case)) for case in self.group.cases]
             for arguments in inputs if self._timed and not self._trials else ():
                 self._tunable.dry_run(arguments, work, task.baseline)
             first = set(work)
@@ -94,9 +94,8 @@ class Screening:
                 config = self._dry_run(candidate, inputs, needs := Work())
                 waiting.setdefault(identity("", config), (config, set(needs), []))[2].append(candidate)
                 work |= needs
-        assert task.job.search
         work = {key: job for key, job in work.items() if key not in self._built}
-        with closing(Pool(work, task.channel, task.job.search.timeout)) as pool:
+        with closing(Pool(work, task.channel, self._tunable.timeout)) as pool:
             arrivals = pool.results(deadline)
             while waiting and time.monotonic() < deadline:
                 ready = [name for name, (_, needs, _) in waiting.items() if needs | first <= self._built.keys()]
@@ -116,12 +115,11 @@ class Screening:
         for candidate in candidates:
             self._journal.add(self.group.name, candidate, result)
         self._done += len(candidates)
-        self._task.channel.send(
-            "progress", text=f"{label(self.group.cases[0])}: {self._done} of {len(self.candidates)}"
-        )
+        progress = f"{label(self.group.cases[0])}: {self._done} of {len(self.candidates)}"
+        self._task.channel.send(events.Status(progress, "count"))
 
     def _refusal(self, config: Config, built: list[Built]) -> Result | None:
-        room = max_shared_mem(torch.cuda.current_device()) if self._task.on_gpu else _SM90_SHARED
+        room = max_shared_bytes(torch.cuda.current_device()) if self._task.device.is_gpu else _SM90_SHARED
         for kernel in built:
             if kernel.error:
                 return Result(config, None, "no compile", kernel.error)
@@ -138,9 +136,9 @@ class Screening:
     def _time(self, result: Result) -> Result:
         task = self._task
         if not self._trials:
-            with task.turn(alone=False):
+            with task.lock.held(exclusive=False):
                 self._trials = [measure.fresh_trial(task, case) for case in self.group.cases]
-        with self._tunable.using(self.group, result.config), task.turn(alone=True), sampling.gc_disabled():
+        with self._tunable.using(self.group, result.config), task.lock.held(exclusive=True), sampling.gc_disabled():
             try:
                 us = stats.geometric_mean(map(self._time_once, range(len(self._trials))))
             except Wrong as wrong:
@@ -154,12 +152,11 @@ class Screening:
 
     def _time_once(self, index: int) -> float:
         task, side = self._task, self._task.solution
-        task.channel.doing(side.name, f"timing {label(self.group.cases[index])}")
+        task.channel.running(side.name, f"timing {label(self.group.cases[index])}")
         if index not in self._timers:
             self._timers[index] = measure.timer_for(self._trials[index], [side])
             self._timers[index].copies.screening = True
-            if task.on_gpu:
-                cuda.warm_up()
+            task.device.warm_up()
         timer = self._timers[index]
         if isinstance(timer, GraphTimer) and len(self._trials) == 1:
             timer.copies.restore()

@@ -9,13 +9,15 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-import torch
 import triton
 
 from ako.common.errors import SetupError
+from ako.common.protocol import events
+from ako.common.protocol.jobs import TuneJob
 from ako.common.records.cases import describe
+from ako.common.records.inputs import case_input
 from ako.common.records.tuning import Choice, Config, Dropped, Ranked, Search, Tuning, constraint, holds
-from ako.worker.checks.checker import Checker, case_input
+from ako.worker.checks.checker import Checker
 from ako.worker.loaded_task import LoadedTask
 from ako.worker.tuning import optimiser, rewrite, survey, table
 from ako.worker.tuning.final import Final
@@ -35,7 +37,7 @@ def _adopt(task: LoadedTask, tree: Tree) -> None:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (draft := folder / f"{name}.{os.getpid()}").write_bytes(data)
         draft.replace(folder / name)
-    task.adopt(str(folder))
+    task.replace_solution(str(folder))
 
 
 def _axes(search: Search, autotuned: list[list[Config]]) -> list[list[Config]]:
@@ -70,7 +72,7 @@ def _journal(task: LoadedTask, search: Search, prepared: Tree, tunable: Tunable,
     others = [
         (file, shape, name, value)
         for file, found in tunable.tables().items()
-        for shape, config in found.get(_table_key(task), {}).items()
+        for shape, config in found.get(task.device.architecture(), {}).items()
         for name, value in config.items()
         if name not in names
     ]
@@ -81,10 +83,6 @@ def _journal(task: LoadedTask, search: Search, prepared: Tree, tunable: Tunable,
     imported = sorted(digest for path, digest in side.overlay.digests.items() if not side.file(path))
     digest = hashlib.sha256(repr([code, imported, others]).encode()).hexdigest()[:16]
     return Journal(f"{search.journal}-{digest}.jsonl", search.crashed)
-
-
-def _table_key(task: LoadedTask) -> tuple[int, int] | str:
-    return torch.cuda.get_device_capability() if task.on_gpu else "cpu"
 
 
 def _with_results(screen: Screening, final: Final, choice: Choice) -> Choice:
@@ -116,7 +114,7 @@ def _default(finals: list[Final], choices: list[Choice]) -> Config | None:
 
 
 def _written(tunable: Tunable, prepared: Tree, groups: list[Group], choices: list[Choice]) -> Tree:
-    tables, gpu = tunable.tables(), _table_key(tunable.task)
+    tables, gpu = tunable.tables(), tunable.task.device.architecture()
     for group, config in ((group, c.config) for group, c in zip(groups, choices, strict=True) if c.config):
         with tunable.using(group, config):
             reads = {key: read for case in group.cases for key, read in tunable.reads(case, True).items()}
@@ -126,9 +124,8 @@ def _written(tunable: Tunable, prepared: Tree, groups: list[Group], choices: lis
     return prepared | {file: table.written(prepared[file], found) for file, found in tables.items()}
 
 
-def tune(task: LoadedTask) -> None:
-    search, started = task.job.search, time.monotonic()
-    assert search
+def tune(task: LoadedTask, job: TuneJob) -> None:
+    search, started = job.search, time.monotonic()
     folder = Path(task.solution.folder)
     tree = {
         path.relative_to(folder).as_posix(): path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()
@@ -136,7 +133,7 @@ def tune(task: LoadedTask) -> None:
     survey.skip_autotuning()
     triton.knobs.compilation.disable_line_info = True  # only a profiler reads it, and it takes time to compile
     found, launches = survey.survey(task)
-    timed, decorated = task.on_gpu or not launches, rewrite.autotuned(found)
+    timed, decorated = task.device.is_gpu or not launches, rewrite.autotuned(found)
     autotuned = decorated or [axis for axis in search.autotuned if _still_read(axis, tree)]
     if not (axes := _axes(search, autotuned)):
         raise SetupError(
@@ -146,7 +143,7 @@ def tune(task: LoadedTask) -> None:
     names = list(dict.fromkeys(name for axis in axes for name in axis[0]))
     if (prepared := rewrite.prepare(tree, found, names, {})) != tree:
         _adopt(task, prepared)
-    tunable = Tunable(task)
+    tunable = Tunable(task, search.timeout)
     if not (groups := tunable.groups(set(names), timed)):
         raise SetupError("No case reads any of the parameters.", "Add a case that reaches the code that uses them.")
     journal = _journal(task, search, prepared, tunable, set(names))
@@ -166,8 +163,8 @@ def tune(task: LoadedTask) -> None:
         result = _written(tunable, rewrite.prepare(tree, found, names, default or {}), groups, choices)
         _adopt(task, result)  # what is written must itself be right
         for case in task.kernel.cases:
-            Checker(task).put(case_input(case))
-    gpu = _table_key(task) if timed else (9, 0)
+            Checker(task).check(case_input(case))
+    gpu = task.device.architecture() if timed else (9, 0)
     tuning = Tuning(
         list(map(_with_results, screens, finals, choices)),
         gpu if isinstance(gpu, str) else f"sm_{gpu[0]}{gpu[1]}",
@@ -176,7 +173,7 @@ def tune(task: LoadedTask) -> None:
         round(searched, 3),
     )
     changed = {name: base64.b64encode(data).decode() for name, data in result.items() if data != tree[name]}
-    task.channel.send("tuned", tuning=tuning, files=changed, timed=timed)
+    task.channel.send(events.Tuned(tuning, changed, timed))
 
 
 def _still_read(axis: list[Config], tree: Tree) -> bool:

@@ -8,38 +8,20 @@ from types import FrameType
 from typing import Any
 
 import torch
-from triton.compiler.errors import CompilationError
-from triton.runtime.autotuner import Autotuner
-from triton.runtime.errors import OutOfResources, PTXASError
-from triton.runtime.jit import JITFunction
 
+from ako.common.patching import replaced
 from ako.common.records.cases import is_size
-from ako.common.records.job import InputSpec
-from ako.worker.checks.checker import case_input
-from ako.worker.faults import Finding, Uncheckable, Wrong
-from ako.worker.languages.triton import launches
+from ako.common.records.inputs import InputSpec, case_input
+from ako.worker.compat import triton as compat
+from ako.worker.faults import Finding, Skipped, Wrong
 from ako.worker.loaded_task import LoadedTask
 from ako.worker.loading.sides import Side
 from ako.worker.tuning.findings import Findings, Kernel, Tensor
 
 
-def _first_that_runs(tuner: Any, *args: Any, **kwargs: Any) -> Any:
-    tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
-    configs = tuner.prune_configs(kwargs)
-    for config in configs:
-        try:
-            if config.pre_hook:
-                config.pre_hook(tuner.nargs | kwargs | config.all_kwargs())
-            return tuner.fn.run(*args, **kwargs, **config.all_kwargs())
-        except (OutOfResources, CompilationError, PTXASError):
-            if config is configs[-1]:
-                raise
-    return None
-
-
 def skip_autotuning() -> None:
     """The baseline is wanted only for its results, so its @triton.autotune need not search."""
-    Autotuner.run = _first_that_runs
+    compat.AUTOTUNER.get().run = compat.run_first_working_config
 
 
 def _described(value: Any) -> Any:
@@ -88,10 +70,11 @@ class _Watch:
                 hooked = [{"pre_hook": config.pre_hook} if config.pre_hook else {} for config in tuner.configs]
                 configs = [config.all_kwargs() | hook for config, hook in zip(tuner.configs, hooked, strict=True)]
                 self.found.autotuned[file, code.co_name] = configs
-            return _first_that_runs(tuner, *args, **kwargs)
+            return compat.run_first_working_config(tuner, *args, **kwargs)
 
-        launch = JITFunction.run
-        with launches.replaced(JITFunction, "run", on_launch), launches.replaced(Autotuner, "run", on_autotune):
+        jit_function = compat.LAUNCHES.get()
+        launch = jit_function.run
+        with replaced(jit_function, "run", on_launch), replaced(compat.AUTOTUNER.get(), "run", on_autotune):
             sys.settrace(on_call)
             try:
                 yield
@@ -99,12 +82,12 @@ class _Watch:
                 sys.settrace(None)
 
     def call(self, task: LoadedTask, spec: InputSpec, run: tuple[int, str]) -> None:
-        arguments = task.inputs(spec)
-        task.channel.doing(self.side.name, f"looking at {spec.name}", spec)
-        for launching in (False, True)[: 1 + task.on_gpu]:  # a wrapper may need its kernels' results
+        arguments = task.harness.inputs(spec)
+        task.channel.running(self.side.name, f"looking at {spec.name}", spec)
+        for launching in (False, True) if task.device.is_gpu else (False,):  # a wrapper may need its kernels' results
             try:
                 with task.running(self.side), self.watching(run, launching):
-                    arguments.map(lambda _, leaf: leaf, self.side).give(self.side.entry)
+                    task.invoke(self.side, arguments.for_side(self.side))
                 return
             except Wrong:
                 if launching or not self.launched:
@@ -114,15 +97,15 @@ class _Watch:
 def survey(task: LoadedTask) -> tuple[Findings, bool]:
     """The findings, and whether either side launches a Triton kernel."""
     watch, other = _Watch(task.solution), _Watch(task.baseline)
-    with task.turn(alone=False):
+    with task.lock.held(exclusive=False):
         for index, case in enumerate(task.kernel.cases):
             watch.call(task, case_input(case), (index, ""))
         first = case_input(min(task.kernel.cases, key=lambda case: sum(filter(is_size, case.values()))))
         for key in (key for key in task.kernel.vary if is_size(first.case.get(key))):
-            with suppress(Finding, Uncheckable, Wrong):
+            with suppress(Finding, Skipped, Wrong):
                 doubled = replace(first, case=first.case | {key: 2 * first.case[key]}, origin="generated")
                 watch.call(task, doubled, (task.kernel.cases.index(first.case), key))
-        if not task.on_gpu:
+        if not task.device.is_gpu:
             with suppress(Wrong):
                 other.call(task, first, (0, ""))
     return watch.found, watch.launched or other.launched

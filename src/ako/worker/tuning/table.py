@@ -4,10 +4,10 @@ import ast
 import json
 from typing import Any
 
-from ako.common.records.tuning import Config
+from ako.common.records.tuning import TABLE, Config
 from ako.worker.tuning.source import WIDTH, Source
 
-TABLE, LOOKUP, LOCAL = "_TUNED", "_tuned", "tuned"
+LOOKUP, LOCAL = "_tuned", "tuned"
 Table = dict[Any, dict[tuple[Any, ...], Config]]  # architecture -> shape -> settings
 _BLOCK = f'''# Written by `ako tune`: the fastest settings, by compute capability and by the shape given to {LOOKUP}.
 {TABLE} = {{}}  # fmt: skip

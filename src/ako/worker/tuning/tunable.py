@@ -6,16 +6,17 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
+from ako.common.protocol import events
 from ako.common.records.cases import Case, describe
-from ako.common.records.tuning import Config
+from ako.common.records.inputs import case_input
+from ako.common.records.tuning import TABLE, Config
 from ako.worker.arguments import Arguments
-from ako.worker.checks.checker import case_input
 from ako.worker.faults import Wrong
 from ako.worker.languages.triton import compile_pool
 from ako.worker.loaded_task import LoadedTask
 from ako.worker.loading.sides import Side
 from ako.worker.tuning import journal
-from ako.worker.tuning.table import LOOKUP, TABLE, Table
+from ako.worker.tuning.table import LOOKUP, Table
 
 Key = tuple[str, tuple[Any, ...]]  # a file, and a shape in its table
 Reads = dict[Key, Config]
@@ -45,8 +46,8 @@ class _Entry:
 
 
 class Tunable:
-    def __init__(self, task: LoadedTask) -> None:
-        self.task = task
+    def __init__(self, task: LoadedTask, timeout: float) -> None:
+        self.task, self.timeout = task, timeout
         self._forced: Reads = {}
         self._reads: Reads = {}
         self._modules: dict[str, ModuleType] = {}
@@ -77,34 +78,34 @@ class Tunable:
     def using(self, group: Group, config: Config | None) -> Iterator[None]:
         """Run as if the table gave the group `config`. Until the block ends, a crash is blamed on that."""
         self._forced = dict.fromkeys(group.keys, config or {})
-        self.task.channel.send("trying", name=journal.identity(group.name, config or group.present))
+        self.task.channel.send(events.Trying(journal.identity(group.name, config or group.present)))
         try:
             yield
         finally:
             self._forced = {}
-        self.task.channel.send("trying", name="")
+        self.task.channel.send(events.Trying(""))
 
     def dry_run(self, arguments: Arguments, work: compile_pool.Work, side: Side | None = None) -> tuple[Reads, str]:
         """A call that launches nothing: the settings that it read, and what it raised."""
         side, self._reads = side or self.task.solution, {}
-        self.task.channel.doing(side.name, "collecting what to compile")
+        self.task.channel.running(side.name, "collecting what to compile")
         try:
             with self.task.running(side), compile_pool.collecting(work):
-                arguments.map(lambda _, leaf: leaf, side).give(side.entry)
+                self.task.invoke(side, arguments.for_side(side))
         except Wrong as wrong:
             return self._reads, wrong.failure.message
         return self._reads, ""
 
     def reads(self, case: Case, launching: bool) -> Reads:
         task = self.task
-        with task.turn(alone=False):
-            arguments = task.inputs(case_input(case))
+        with task.lock.held(exclusive=False):
+            arguments = task.harness.inputs(case_input(case))
             self._attach()
             known, error = len(self._modules), self.dry_run(arguments, {})[1]
             self._attach()  # the call may have imported more
             if error and launching:
                 with suppress(Wrong), task.running(task.solution):
-                    task.inputs(case_input(case)).cloned(task.solution).give(task.solution.entry)
+                    task.invoke(task.solution, task.harness.inputs(case_input(case)).cloned(task.solution))
             elif len(self._modules) > known:
                 self.dry_run(arguments, {})
         return {key: dict(read) for key, read in self._reads.items()}

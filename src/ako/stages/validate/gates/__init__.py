@@ -13,7 +13,6 @@ def run(
     task: Task,
     progress: Progress,
     ported: files.Tree,
-    without: files.Tree,
     accepted: list[str],
     full: bool,
     timeout: float,
@@ -22,17 +21,21 @@ def run(
     known = fingerprint.gather(task, ported)
     gates, bench, result = [imports.check(task, ported, progress, timeout)], None, None
     if gates[0].status != "failed":
-        if bench := fingerprint.fresh_bench(task, known, full):
+        if bench := fingerprint.reusable_bench(task, ported, full):
             progress.say(f"Run {bench.run} checked and timed exactly these files.")
         else:
             bench = bench_stage.kept(task, ported, "full" if full else "cases", progress, timeout)
         known = bench.evidence
         gates += [
-            correctness.check(task, ported, bench),
+            correctness.check(bench),
             benchmark.check(bench, accepted),
             tests.check(task, ported, full, progress),
         ]
     if bench and not any(gate.status == "failed" for gate in gates):
-        gate, result = model.gate(task, without, ported, bench, progress)
+        gate, result = model.gate(task, task.baseline(), ported, bench, progress)
         gates.append(gate)
-    return gates, known, bench, result
+    root, settings = task.host.path if task.host else task.path, task.validate
+    commands = [(command, root) for command in settings.tests]
+    if settings.model:
+        commands.append((settings.model.command, settings.model.cwd or root))
+    return gates, fingerprint.with_commands(task, known, commands), bench, result

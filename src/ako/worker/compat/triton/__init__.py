@@ -1,1 +1,172 @@
-"""Triton without a GPU: the interpreter, and compiling for a GPU that is not there."""
+"""Triton's private APIs. Importing this module does not import Triton."""
+
+import functools
+import hashlib
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, cast
+
+from ako.common.patching import replaced
+from ako.worker.compat import PrivateApi
+
+_INTERPRETER = "triton.runtime.interpreter"
+_AUTOTUNER = "triton.runtime.autotuner:Autotuner"
+
+LAUNCHES = PrivateApi(
+    "triton.launches",
+    "Triton kernels",
+    (
+        "triton.runtime.jit:JITFunction",
+        "triton.runtime.jit:JITFunction.run",
+    ),
+)
+INTERPRETER = PrivateApi(
+    "triton.interpreter",
+    "Triton kernels without a GPU",
+    (
+        f"{_INTERPRETER}:InterpretedFunction",
+        *(f"{_INTERPRETER}:{name}" for name in ("_patch_lang", "_implicit_cvt", "_get_np_dtype", "GridExecutor")),
+        *(
+            f"{_INTERPRETER}:{name}"
+            for name in ("interpreter_builder", "interpreter_semantic", "ReduceScanOpInterface")
+        ),
+    ),
+    setup=f"{__name__}.interpreter:patch",
+    device="cpu",
+)
+INTERPRETER_RESULTS = PrivateApi(
+    "triton.interpreter_results", INTERPRETER.needed_for, (), f"{__name__}.low_precision:self_test", device="cpu"
+)
+TYPE_CACHE = PrivateApi(
+    "triton.type_cache",
+    "a faster interpreter",
+    (f"{_INTERPRETER}:_get_np_dtype",),
+    setup=f"{__name__}.type_cache:install",
+    device="cpu",
+)
+AUTOTUNER = PrivateApi(
+    "triton.autotuner",
+    "kernels with @triton.autotune",
+    (_AUTOTUNER, *(f"{_AUTOTUNER}.{name}" for name in ("_bench", "check_disk_cache", "prune_configs", "run"))),
+)
+COMPILER = PrivateApi(
+    "triton.compiler",
+    "ako tune, compile-only profiles and precompiling",
+    (
+        "triton.runtime:driver",
+        "triton.backends.compiler:GPUTarget",
+        "triton:AsyncCompileMode",
+        "triton.compiler.compiler:max_shared_mem",
+        "triton.runtime.cache:get_cache_manager",
+        "triton.runtime.cache:triton_key",
+    ),
+)
+
+# Gets the kernel, and a function that launches it and takes any keyword arguments to change.
+Around = Callable[[Any, "functools.partial[Any]"], Any]
+
+
+def interpreting() -> bool:
+    return os.environ.get("TRITON_INTERPRET") == "1"
+
+
+def intercept_launches(around: Around) -> AbstractContextManager[None]:
+    """Have `around` make every launch within the block, compiled or interpreted."""
+    kind = INTERPRETER.get() if interpreting() else LAUNCHES.get()
+    original = kind.run
+
+    def run(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return around(kernel, functools.partial(original, kernel, *args, **kwargs))
+
+    return replaced(kind, "run", run)
+
+
+def skip_autotune_benchmarks() -> None:
+    """Make @triton.autotune take its first configuration, where nothing can be timed."""
+    tuner = AUTOTUNER.get()
+    tuner._bench = lambda self, *args, **kwargs: [0.0, 0.0, 0.0]
+    tuner.check_disk_cache = lambda self, key, configs, benchmark: benchmark()
+
+
+def wrap_autotune_benchmarks(around: Callable[[], AbstractContextManager[None]]) -> None:
+    tuner = AUTOTUNER.get()
+    original = tuner._bench
+
+    def bench(*args: Any, **kwargs: Any) -> Any:
+        with around():
+            return original(*args, **kwargs)
+
+    tuner._bench = bench
+
+
+def run_first_working_config(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    """Stand in for Autotuner.run, without a search."""
+    from triton.errors import TritonError
+
+    tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+    configs = tuner.prune_configs(kwargs)
+    for config in configs:
+        try:
+            if config.pre_hook:
+                config.pre_hook(tuner.nargs | kwargs | config.all_kwargs())
+            return tuner.fn.run(*args, **kwargs, **config.all_kwargs())
+        except TritonError:
+            if config is configs[-1]:
+                raise
+    return None
+
+
+class OfflineDriver:
+    """As much of a driver as compiling needs, for a process that cannot use CUDA."""
+
+    def __init__(self, target: Any = None, launcher_cls: Any = None) -> None:
+        self.target, self.launcher_cls = target or COMPILER.get(1)("cuda", 90, 32), launcher_cls
+
+    @classmethod
+    def like_active(cls) -> "OfflineDriver":
+        active = COMPILER.get(0).active
+        return cls(active.get_current_target(), active.launcher_cls)
+
+    def activate(self) -> None:
+        COMPILER.get(0).set_active(self)
+        skip_autotune_benchmarks()
+
+    def build_launcher(self, kernel: Any) -> None:
+        if self.launcher_cls:
+            self.launcher_cls(kernel.src, kernel.metadata)
+
+    def get_current_target(self) -> Any:
+        return self.target
+
+    def get_current_device(self) -> int:
+        return 0
+
+    def get_current_stream(self, device: int) -> int:
+        return 0
+
+    def get_active_torch_device(self) -> Any:
+        import torch
+
+        return torch.device("cpu")
+
+
+def deferred_compiles(work: dict[str, Callable[[], Any]]) -> AbstractContextManager[None]:
+    """Within the block, put each compilation into `work` under Triton's key, in place of running it."""
+    mode = COMPILER.get(2)(None)
+    mode.submit = lambda key, compile_kernel, *_: work.update({key: compile_kernel})
+    return cast(AbstractContextManager[None], mode)
+
+
+def max_shared_bytes(device: int) -> int:
+    return int(COMPILER.get(3)(device))
+
+
+def is_cached(key: str) -> bool:
+    folder = COMPILER.get(4)(hashlib.sha256(key.encode()).hexdigest()).cache_dir
+    return any(name.startswith("__grp__") for name in os.listdir(folder))
+
+
+def hash_installation() -> None:
+    """Compute the hash of all of Triton, which the first compilation otherwise waits for."""
+    COMPILER.get(5)()

@@ -3,9 +3,8 @@
 import functools
 import math
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,10 @@ import torch
 import triton.language as tl
 from triton.language.extra import cuda, libdevice
 from triton.language.extra.cuda import gdc
-from triton.runtime import autotuner, interpreter
+from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
-from ako.worker.compat.triton import low_precision, type_cache
+from ako.worker.compat.triton import low_precision, meter, skip_autotune_benchmarks
 from ako.worker.faults import TooLarge
 
 _ELEMENTS_PER_ACCESS = 8192
@@ -44,42 +43,18 @@ _LIBDEVICE: dict[str, Callable[..., torch.Tensor]] = {name: getattr(torch, name)
 _RESULT_TYPES = {torch.float64: "float64", torch.int32: "int32", torch.int64: "int64", torch.bool: "int1"}
 
 
-@dataclass
-class Meter:
-    """What a call has cost so far, counted in loads and stores, and who is told about each of them."""
-
-    limit: float = math.inf
-    on_access: Callable[[int, int, bool], None] = lambda low, high, writing: None
-    cost: float = 0.0
-    at_launch: float = 0.0
-
-
-_meter = Meter()
-
-
-@contextmanager
-def metered(meter: Meter) -> Iterator[None]:
-    global _meter
-    _meter = meter
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    finally:
-        _meter = Meter()
-
-
 def _watch_accesses() -> None:
     builder = InterpreterBuilder
     load, store, step = builder.create_masked_load, builder.create_masked_store, builder.set_grid_idx
 
     def touch(pointers: Any, mask: Any, writing: bool) -> None:
-        _meter.cost += 1 + pointers.data.size / _ELEMENTS_PER_ACCESS
+        meter.current.cost += 1 + pointers.data.size / _ELEMENTS_PER_ACCESS
         if isinstance(mask, TensorHandle):  # a scalar comparison, once broadcast, comes as integers
             mask.data = mask.data.astype(bool, copy=False)
         chosen = mask.data if isinstance(mask, TensorHandle) else mask
         touched = pointers.data[np.broadcast_to(np.asarray(chosen, dtype=bool), pointers.data.shape)]
         if touched.size:
-            _meter.on_access(int(touched.min()), int(touched.max()), writing)
+            meter.current.on_access(int(touched.min()), int(touched.max()), writing)
 
     def create_masked_load(self: Any, pointers: Any, mask: Any, *args: Any, **kwargs: Any) -> Any:
         touch(pointers, mask, writing=False)
@@ -91,11 +66,13 @@ def _watch_accesses() -> None:
 
     def set_grid_idx(self: Any, *index: int) -> None:
         if not any(index):
-            _meter.at_launch = _meter.cost
+            meter.current.at_launch = meter.current.cost
         elif sum(index) == 1 and not any(self.grid_idx):  # the first program is over, and tells what all will cost
-            expected = _meter.at_launch + max(_meter.cost - _meter.at_launch, 1) * math.prod(self.grid_dim)
-            if expected > _meter.limit:
-                raise TooLarge(expected / _meter.limit)
+            expected = meter.current.at_launch + max(meter.current.cost - meter.current.at_launch, 1) * math.prod(
+                self.grid_dim
+            )
+            if expected > meter.current.limit:
+                raise TooLarge(expected / meter.current.limit)
         # A GPU starts programs with the first axis moving fastest, and a kernel may wait for earlier ones.
         step(self, *map(int, np.unravel_index(np.ravel_multi_index(index, self.grid_dim), self.grid_dim, order="F")))
 
@@ -139,21 +116,13 @@ def _from_libdevice(name: str, *args: Any, **_: Any) -> Any:
     return tl.tensor(TensorHandle(result.numpy(), dtype), tl.block_type(dtype, list(result.shape)) if blocks else dtype)
 
 
-def without_autotuning() -> None:
-    """Nothing can be timed, so @triton.autotune takes its first configuration."""
-    autotuner.Autotuner._bench = lambda self, *args, **kwargs: [0.0, 0.0, 0.0]
-    autotuner.Autotuner.check_disk_cache = lambda self, key, configs, benchmark: benchmark()
-
-
-@functools.cache
 def patch() -> None:
-    type_cache.install()
+    skip_autotune_benchmarks()
     low_precision.patch()
     builder = interpreter.interpreter_builder
     builder.options = replace(builder.options, sanitize_overflow=False)  # as in a compiled kernel, and much faster
     _watch_accesses()
     _patch_launches()
-    without_autotuning()
     for module in (libdevice, cuda.libdevice):
         for name, value in list(vars(module).items()):
             if callable(value) and getattr(value, "__module__", "").endswith("libdevice"):

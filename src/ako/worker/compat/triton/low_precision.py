@@ -15,8 +15,9 @@ import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
+from ako.worker.compat.triton import INTERPRETER
+
 _TYPES = {"bf16": torch.bfloat16, "fp8e4nv": torch.float8_e4m3fn, "fp8e5": torch.float8_e5m2}
-DTYPES = tuple(_TYPES.values())
 
 
 def _is_narrow(handle: Any) -> bool:
@@ -115,14 +116,27 @@ def _sample(x_ptr, y_ptr, out_ptr, product_ptr):  # type: ignore[no-untyped-def]
 
 
 @functools.cache
-def works(dtype: torch.dtype) -> bool:
+def _agrees(dtype: torch.dtype) -> bool:
     """Whether this version of the interpreter, as patched, agrees with torch on `dtype`."""
     x, y = (torch.randn(2, 32, 32, generator=torch.Generator().manual_seed(0)) * 40).bfloat16()
     out, product = torch.zeros(32, 32, dtype=dtype), torch.zeros(32, 32)
-    try:
-        triton.jit(_sample)[(1,)](x, y, out, product)
-    except Exception:
-        return False
+    triton.jit(_sample)[(1,)](x, y, out, product)
     limit = torch.finfo(dtype).max
     expected = ((x + y).float() * 1.7).clamp(-limit, limit).to(dtype)
     return torch.equal(out.float(), expected.float()) and torch.allclose(product, x.float() @ y.float(), atol=0.1)
+
+
+def self_test() -> None:
+    """Raise unless the patched interpreter runs a small kernel correctly."""
+    INTERPRETER.require()
+    if not _agrees(torch.float32):
+        raise RuntimeError("a small kernel gave wrong results")
+
+
+def supports(dtype: torch.dtype) -> bool:
+    if dtype not in _TYPES.values():
+        return not (dtype.is_floating_point and dtype.itemsize == 1)
+    try:
+        return _agrees(dtype)
+    except Exception:
+        return False

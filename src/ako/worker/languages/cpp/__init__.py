@@ -1,1 +1,1 @@
-"""C++ and CUDA that a side builds as it runs. Only the standard library is used here."""
+"""C++ and CUDA that a side builds as it runs. The instrumentation uses this too, so nothing here imports torch."""

@@ -16,8 +16,10 @@ from typing import Any
 
 from ako.common.patching import after_import
 from ako.common.source import csource
+from ako.worker.compat.torch import OPERATORS
+from ako.worker.faults import CompilerError
 from ako.worker.languages.cpp import cache
-from ako.worker.languages.cpp.diagnostics import CompilerError, first_error
+from ako.worker.languages.cpp.diagnostics import first_error
 from ako.worker.languages.cpp.sources import Sources
 
 _BUILDERS = {"torch.utils.cpp_extension": ("load", "load_inline"), "tvm_ffi.cpp.extension": ("build", "build_inline")}
@@ -27,6 +29,7 @@ _FLAGS = ("extra_cflags", "extra_cuda_cflags")
 _FOLDERS = "extra_include_paths"
 _SETTINGS = ("CXX", "CC", "CUDA_HOME", "TORCH_CUDA_ARCH_LIST", "TVM_FFI_CUDA_ARCH_LIST")
 _LIBRARY = re.compile(r"(\b(?:STABLE_)?TORCH_LIBRARY(?:_FRAGMENT|_IMPL|_EXPAND|_IMPL_EXPAND)?\s*\(\s*)(\w+)")
+_GETENV = re.compile(r'getenv\w*\(\s*"(\w+)"')
 _OWN_NAME = "TORCH_EXTENSION_NAME"
 
 
@@ -39,6 +42,7 @@ class Builds:
     loaded: Callable[[str, str, bytes], None]  # told of each file that was compiled: its place, source and content
     namespaces: dict[str, str] | None = None  # beside other sides: an operator namespace -> this side's name for it
     around: Callable[[str, bool], AbstractContextManager[None]] = field(default=lambda name, cuda: nullcontext())
+    variables: set[str] = field(default_factory=set)  # the environment variables that the code or its build reads
     has_cuda: bool = False
     default_stream: bool = False  # whether a launch names no stream
 
@@ -55,6 +59,7 @@ class Builds:
             return builder(**given)
         cuda = "cuda_sources" in lists or bool(given.get("with_cuda")) or any(u.endswith(".cu") for u in units)
         code = [*texts, *map(csource.text, sources.found.values())]
+        self.variables.update(_SETTINGS, *map(_GETENV.findall, code))
         self.has_cuda |= cuda
         self.default_stream |= any(map(csource.uses_default_stream, code))
         with self.around(given["name"], cuda):
@@ -64,7 +69,8 @@ class Builds:
         self, builder: Callable[..., Any], given: dict[str, Any], sources: Sources, code: str, cuda: bool
     ) -> Any:
         spaces = {space for _, space in _LIBRARY.findall(code)}
-        renames = self.namespaces is not None and bool(spaces)
+        if renames := self.namespaces is not None and bool(spaces):
+            OPERATORS.require()
         key = _key(builder, _moved(given, sources, "", str), sources, cuda, renames)
         folder, name = cache.folder(key), given["name"]
         copy, spaces = str(folder / "copy"), {name if space == _OWN_NAME else space for space in spaces}

@@ -1,6 +1,5 @@
 """The folders in which builds are kept, each named by a hash of all that goes into it."""
 
-import fcntl
 import os
 import shutil
 import subprocess
@@ -8,6 +7,8 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from ako.common import locks
 
 _KEPT_SECONDS = 14 * 24 * 3600
 
@@ -17,7 +18,7 @@ def folder(key: str) -> Path:
     return Path(os.environ.get("AKO_BUILD_DIR") or shared).expanduser().resolve() / key
 
 
-def unfit() -> str | None:
+def problem() -> str | None:
     """Why nothing can be built in the cache, if that is so."""
     if len(str(root := folder("")).split()) > 1:
         return f"the builders cannot work in {root}, a folder with a space in its path"
@@ -32,8 +33,8 @@ def taken(build: Path, files: Mapping[str, bytes]) -> Iterator[None]:
     if not build.is_dir():
         _forget_unused(build.parent)
     build.mkdir(parents=True, exist_ok=True)
-    with (build / "used").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locks.locked(build / "used"):
+        (build / "used").touch()
         (build / "lock").unlink(missing_ok=True)  # torch waits for ever for the lock of a build that was killed
         for name, data in files.items():
             if not (path := Path(name)).is_file() or path.read_bytes() != data:

@@ -2,6 +2,8 @@
 
 import re
 
+from ako.worker.faults import CompilerError
+
 _MESSAGE = re.compile(
     r"(?P<file>[^\s:(][^:(]*)[:(](?P<line>\d+)(?:\)|:\d+)?: (?:fatal |catastrophic )?error(?: #[\w-]+)?: (?P<said>.*)"
     r"|(?:ptxas|nvcc|nvlink)\b.*?\b(?:error|fatal)\s*:.*"
@@ -11,12 +13,6 @@ _MESSAGE = re.compile(
 )
 _NOISE = ("[", "FAILED:", "ninja:", "stdout:", "stderr:", "compilation terminated")
 _EXCERPT = 4
-
-
-class CompilerError(RuntimeError):
-    def __init__(self, message: str, excerpt: str = "") -> None:
-        super().__init__(message)
-        self.excerpt = excerpt
 
 
 def first_error(output: str) -> CompilerError | None:

@@ -1,1 +1,74 @@
-"""Triton kernels."""
+"""Triton: compiled on a GPU, and interpreted without one."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy
+import torch
+
+from ako.common.patching import replaced
+from ako.common.records.ids import SkipReason
+from ako.worker.compat import triton as compat
+from ako.worker.compat.triton import meter
+from ako.worker.faults import Skipped
+from ako.worker.languages import Observation, StreamUse
+from ako.worker.loading.sides import Side
+
+
+def used_by(side: Side) -> bool:
+    values = (value for module in side.modules() for value in vars(module).values())
+    return any(value is sys.modules.get("triton.language", side) for value in values)
+
+
+class Triton:
+    def __init__(self) -> None:
+        self._api = compat.INTERPRETER_RESULTS if compat.interpreting() else compat.LAUNCHES
+
+    def attach(self, side: Side) -> None:
+        if compat.interpreting():  # the patches must be in place before the side imports libdevice
+            compat.TYPE_CACHE.probe()
+            compat.INTERPRETER_RESULTS.probe()
+
+    def emulates(self, side: Side) -> bool:
+        return compat.interpreting() and used_by(side)
+
+    @contextmanager
+    def observing(self, side: Side, seen: Observation) -> Iterator[None]:
+        def on_launch(kernel: Any, launch: Callable[..., Any]) -> Any:
+            seen.kernels.append((kernel.fn.__code__.co_filename, kernel.fn.__code__.co_name))
+            seen.emulated = compat.interpreting()
+            tracer = sys.gettrace()
+            sys.settrace(None)  # compiling and interpreting make millions of calls
+            try:
+                return launch()
+            finally:
+                sys.settrace(tracer)
+
+        counter = meter.Meter(seen.cost_limit, seen.on_access)
+        with ExitStack() as stack:
+            if self._api.available:
+                stack.enter_context(compat.intercept_launches(on_launch))
+                stack.enter_context(replaced(meter, "current", counter))
+                stack.enter_context(numpy.errstate(all="ignore"))
+            elif used_by(side):
+                self._api.require()
+            try:
+                yield
+            finally:
+                if not self._api.available and used_by(side):  # the call itself may have imported the kernel
+                    self._api.require()
+        seen.cost += counter.cost
+
+    def require_dtypes(self, seen: Observation, dtypes: set[torch.dtype]) -> None:
+        if seen.emulated:
+            from ako.worker.compat.triton import low_precision
+
+            for dtype in dtypes:
+                if not low_precision.supports(dtype):
+                    message = f"not checkable here, this Triton's interpreter gets {dtype} wrong"
+                    raise Skipped(SkipReason.NEEDS_GPU, "environment", message)
+
+    def stream_use(self, side: Side) -> StreamUse:
+        return "current"

@@ -16,12 +16,11 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import triton
-
 from ako.common.errors import full_disk, is_full_disk
+from ako.common.protocol import events
 from ako.worker import faults
 from ako.worker.channel import Channel
-from ako.worker.languages.triton import compiler, launches
+from ako.worker.compat.triton import OfflineDriver, deferred_compiles, intercept_launches
 
 Work = dict[str, Callable[[], Any]]  # Triton's key for a kernel -> what compiles it
 _TIMEOUT_FACTOR = 20  # times the usual, and at least as many seconds
@@ -36,19 +35,10 @@ class Built:
     unordered: bool = False  # launched by PDL, and never waits for the kernel before it
 
 
-class _Collecting(triton.AsyncCompileMode):  # type: ignore[misc]
-    def __init__(self, work: Work) -> None:
-        super().__init__(None)
-        self._work = work
-
-    def submit(self, key: str, compile_kernel: Callable[[], Any], *_: Any) -> None:
-        self._work[key] = compile_kernel
-
-
 @contextmanager
 def collecting(work: Work) -> Iterator[None]:
     """Within the block no kernel is launched, and `work` gets those that this process has not compiled."""
-    with _Collecting(work), launches.intercepted(lambda _, launch: launch(warmup=True)):
+    with deferred_compiles(work), intercept_launches(lambda _, launch: launch(warmup=True)):
         yield
 
 
@@ -66,15 +56,31 @@ def _build(compile_kernel: Callable[[], Any], scratch: str) -> tuple[Built, Any]
     return Built("", facts.shared, 32 * facts.num_warps, unordered), kernel
 
 
-def _serve(queue: int, line: connection.Connection, jobs: list[Callable[[], Any]], scratch: str, target: Any) -> None:
-    launcher = getattr(triton.runtime.driver.active, "launcher_cls", None)
-    compiler.pretend(target)  # a forked process cannot ask CUDA
+def fork(work: Callable[[], None], channel: Channel, driver: OfflineDriver) -> int:
+    """Run `work` in a forked process, which cannot use CUDA and sends no events. Returns its pid."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # CUDA has threads, and the child keeps away from it
+        pid = os.fork()
+    if not pid:
+        try:
+            gc.freeze()  # what it inherits may hold memory of the GPU
+            channel.mute()
+            driver.activate()
+            work()
+        finally:
+            os._exit(0)
+    return pid
+
+
+def _serve(queue: int, line: connection.Connection, jobs: list[Callable[[], Any]], scratch: str) -> None:
+    os.nice(5)  # the process that times must not wait for a core
+    driver = OfflineDriver.like_active()
     while data := os.read(queue, _INDEX.size):
         line.send((index := _INDEX.unpack(data)[0], None))
         built, kernel = _build(jobs[index], scratch)
-        if kernel and launcher:
+        if kernel:
             with suppress(Exception):
-                launcher(kernel.src, kernel.metadata)
+                driver.build_launcher(kernel)
         line.send((index, built))
 
 
@@ -104,7 +110,7 @@ class Pool:
     def __init__(self, work: Work, channel: Channel, timeout: float) -> None:
         self._keys, self._jobs, self._channel, self._timeout = list(work), list(work.values()), channel, timeout
         self._children: dict[connection.Connection, _Child] = {}
-        self._target = triton.runtime.driver.active.get_current_target()
+        self._driver = OfflineDriver.like_active()
         self._seconds: list[float] = []
         self._scratch = tempfile.TemporaryDirectory(prefix="ako-", ignore_cleanup_errors=True)
         self._queue, feed = os.pipe()
@@ -115,17 +121,7 @@ class Pool:
 
     def _fork(self) -> None:
         ours, theirs = connection.Pipe(duplex=False)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)  # CUDA has threads, and the copy keeps away from it
-            pid = os.fork()
-        if not pid:
-            try:
-                gc.freeze()  # what it inherits may hold memory of the GPU
-                self._channel.mute()
-                os.nice(5)  # the process that times must not wait for a core
-                _serve(self._queue, theirs, self._jobs, self._scratch.name, self._target)
-            finally:
-                os._exit(0)
+        pid = fork(lambda: _serve(self._queue, theirs, self._jobs, self._scratch.name), self._channel, self._driver)
         theirs.close()
         self._children[ours] = _Child(pid)
 
@@ -144,7 +140,7 @@ class Pool:
     def results(self, deadline: float = float("inf")) -> Generator[tuple[str, Built], None, None]:
         """Each kernel as it is done, until `deadline`."""
         while self._children and time.monotonic() < deadline:
-            self._channel.send("alive")
+            self._channel.send(events.Status())
             for line in connection.wait(list(self._children), 0.1):
                 assert isinstance(line, connection.Connection)
                 child = self._children[line]
@@ -158,7 +154,8 @@ class Pool:
                 if built:
                     self._seconds.append(time.monotonic() - child.since)
                 child.index, child.since = None if built else index, time.monotonic()
-                yield from [(self._keys[index], built)] if built else []
+                if built:
+                    yield self._keys[index], built
             for line, child in list(self._children.items()):
                 if child.index is not None and time.monotonic() - child.since > self._limit() and not line.poll():
                     yield from self._lose(line, f"it was still compiling after {self._limit():.0f} s")

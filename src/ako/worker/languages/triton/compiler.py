@@ -6,37 +6,10 @@ import tempfile
 from collections.abc import Callable
 from typing import Any
 
-import torch
 import triton
-from triton.backends.compiler import GPUTarget
 
 from ako.common.records.profile import Launch
-from ako.worker.compat.triton.interpreter import without_autotuning
-from ako.worker.languages.triton import launches
-
-
-class _Driver:
-    """As much of a driver as compiling needs."""
-
-    def __init__(self, target: Any) -> None:
-        self._target = target
-
-    def get_current_target(self) -> Any:
-        return self._target
-
-    def get_current_device(self) -> int:
-        return 0
-
-    def get_current_stream(self, device: int) -> int:
-        return 0
-
-    def get_active_torch_device(self) -> torch.device:
-        return torch.device("cpu")
-
-
-def pretend(target: Any = None) -> None:
-    triton.runtime.driver.set_active(_Driver(target or GPUTarget("cuda", 90, 32)))
-    without_autotuning()
+from ako.worker.compat.triton import intercept_launches
 
 
 def _usage(compiled: Any) -> Launch:
@@ -63,6 +36,6 @@ def compiled_by(call: Callable[[], Any]) -> list[Launch]:
         found.append(compiled := launch(warmup=True))
         return compiled
 
-    with launches.intercepted(compile_only):
+    with intercept_launches(compile_only):
         call()
     return [_usage(compiled) for compiled in found]

@@ -22,6 +22,8 @@ def _checks(runner: Runner, bench: Bench, result: ModelResult) -> Iterator[tuple
     """The first run of each arm is observed and not timed. It also compiles, and fills the page cache."""
     ported = runner.once("with", "to see what it runs", _OBSERVERS, keep="with")
     ran = proof.check(runner.arms["without"], runner.arms["with"], ported.ran.trace, bench, runner.task.kernel.entry)
+    if ran.status == "failed" and ported.ran.unsupported:
+        ran = Gate("ran", "skipped", ported.ran.unsupported[0])
     yield ran, result
     if ran.status != "passed":
         return

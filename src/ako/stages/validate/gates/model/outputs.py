@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ako.common import files
-from ako.common.records.job import TENSOR_FILES, Outputs
+from ako.common.protocol.jobs import OutputsJob
+from ako.common.records.kernel import TENSOR_FILES, Outputs
 from ako.common.records.model import Gate, Output
 from ako.reporting import formatting
 from ako.runner import jobs
@@ -58,8 +59,11 @@ def _compare(runner: Runner, before: Path, after: Path) -> list[Output]:
         else:
             found.append(_text(name, old[name].read_bytes(), new[name].read_bytes()))
     if tensors:
-        job = jobs.job(task, "outputs", {}, outputs=Outputs(str(before), str(after), tensors, exact, model.tolerance))
-        found += jobs.run(task, job, runner.progress, model.timeout).outputs
+        job = OutputsJob(outputs=Outputs(str(before), str(after), tensors, exact, model.tolerance), kernel=task.kernel)
+        compared = jobs.run(task.python, job, runner.progress, model.timeout).outputs
+        found += compared or [
+            Output(name, "failed", "differs, and could not be compared", math.inf) for name in tensors
+        ]
     return found
 
 
@@ -92,5 +96,6 @@ def check(runner: Runner, without: Run, ported: Run) -> tuple[Gate, list[Output]
     found.sort(key=lambda output: (("failed", "skipped", "passed").index(output.status), -output.error))
     shown = [output for output in found if images.is_image(output.name)][:_MOST_PICTURES]
     found = [_with_pictures(runner, o, (without.outputs, ported.outputs)) if o in shown else o for o in found]
-    worst, among = found[0], f" (the worst of {formatting.count(len(found), 'output')})" * (len(found) > 1)
+    worst = found[0]
+    among = f" (the worst of {formatting.count(len(found), 'output')})" if found[1:] else ""
     return Gate("output", worst.status, f"{worst.name}: {worst.detail}{among}"), found

@@ -8,8 +8,6 @@ from ako.common.records.bench import Bench
 from ako.common.records.model import Gate
 from ako.common.source import csource, edits, signature
 
-_CODE = (".py", *csource.SUFFIXES)
-
 
 def _kernels(ported: files.Tree, bench: Bench) -> set[str]:
     """The Triton kernels of the task's files that its cases launch, as FILE:NAME."""
@@ -29,7 +27,9 @@ def _listed(names: set[str] | list[str]) -> str:
 
 def _doubt(changed: set[str], reach: edits.Reach, trace: edits.Trace, kernels: set[str]) -> str | None:
     if changed and not changed & trace.imported:
-        verb = "imported" if any(name.endswith(".py") for name in changed) else "built"
+        verb = "built" if any(map(csource.is_code, changed)) else "read"
+        if any(name.endswith(".py") for name in changed):
+            verb = "imported"
         return f"the model never {verb} {', '.join(sorted(changed))}"
     if not reach.any_ran:
         return f"the model never ran {_listed(reach.unreached)}"
@@ -40,7 +40,7 @@ def _doubt(changed: set[str], reach: edits.Reach, trace: edits.Trace, kernels: s
 
 
 def check(without: files.Tree, ported: files.Tree, trace: edits.Trace, bench: Bench, entry: str) -> Gate:
-    changed = {name for name, data in ported.items() if without.get(name) != data and name.endswith(_CODE)}
+    changed = {name for name, data in ported.items() if without.get(name) != data}
     reach = edits.reach(without, ported, trace, entry.rpartition(":")[2])
     if doubt := _doubt(changed, reach, trace, _kernels(ported, bench)):
         if bench.verdict in ("untimed", "unchecked") and bench.device == "cpu":

@@ -48,7 +48,7 @@ class Runner:
         values = modeltime.places(folder) | {name: str(folder / name) for name in _KERNEL_CACHES if cold}
         if model.cwd and not model.cwd.is_dir():
             raise Broken(f"validate.model.cwd leads to {model.cwd}, which is no folder")
-        with machine.turn(self.progress.step):
+        with machine.gpu_lock(self.progress.step):
             self.progress.step(f"Running the model {arm} the port, {why}")
             ran = host_command.run(
                 self.task, model.command, model.timeout, self.arms[arm], values, observers, model.cwd

@@ -1,0 +1,83 @@
+"""The jobs that a worker can be given."""
+
+from dataclasses import dataclass, field
+
+from ako.common.records.inputs import InputSpec
+from ako.common.records.kernel import Depth, Kernel, Outputs
+from ako.common.records.tuning import Search
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    cwd: str = "/"
+    interprets: bool = True  # without a GPU; if false, Triton compiles for sm_90 and launches nothing
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeJob(Job):
+    """Probe the private APIs of torch and Triton."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputsJob(Job):
+    """Compare the tensors that two runs of a model saved."""
+
+    outputs: Outputs
+    kernel: Kernel
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskJob(Job):
+    """A job that loads the sides of a task."""
+
+    task: str
+    kernel: Kernel
+    sides: dict[str, str]  # baseline, solution or best -> the folder that holds its files
+    cache: str
+    host: str = ""
+    roots: list[str] = field(default_factory=list)  # the host's import roots
+    files: dict[str, str] = field(default_factory=dict)  # a side's file -> its absolute path in the host
+    seed: int = 0
+    depth: Depth = "quick"
+    wall_clock: bool = False  # time by the wall clock on a GPU too
+    inputs: list[InputSpec] = field(default_factory=list)  # run just these
+    done: list[str] = field(default_factory=list)  # the keys of inputs that an earlier worker finished
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchJob(TaskJob):
+    """Check the solution, then time it."""
+
+    trials: int = 0  # how many seeds each case gets, if more than one
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportJob(TaskJob):
+    """Import every file of the solution."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProfileJob(TaskJob):
+    """Make one call for Nsight Compute to record."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompileJob(TaskJob):
+    """Compile each side's Triton kernels, and report their resource usage."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SanitizeJob(TaskJob):
+    """Make plain calls for compute-sanitizer to watch."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PeersJob(TaskJob):
+    """Check and time other implementations beside the solution."""
+
+    peers: dict[str, str]  # name -> FILE:FUNCTION
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuneJob(TaskJob):
+    search: Search

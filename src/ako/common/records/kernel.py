@@ -1,0 +1,53 @@
+"""How a task's kernel is called and compared, and the limits on a worker."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ako.common.records.cases import Case
+
+Depth = Literal["cases", "quick", "full"]
+DEFAULT_BOUNDS = {"bfloat16": (1e-2, 2e-2), "float16": (1e-3, 1e-3), "float32": (1e-4, 1e-4), "float64": (1e-7, 1e-7)}
+BOUNDS = ("rtol", "atol", "relative")
+TENSOR_FILES = (".pt", ".pth", ".npy", ".npz", ".safetensors")
+TIMEOUT = 120.0  # seconds for each step of a job
+BUILD_ALLOWANCE = 5  # a C++ build may take that many times as long
+PEER = "peer "  # the start of the name of a peer's side
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Fields left out take the dtype's defaults."""
+
+    rtol: float | None = None
+    atol: float | None = None
+    relative: float | None = None
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """How to call the kernel and judge its results."""
+
+    entry: str
+    inputs: str
+    cases: list[Case]
+    reference: str | None = None
+    flops: str | None = None
+    grid: list[Case] = field(default_factory=list)
+    vary: list[str] = field(default_factory=list)
+    mutates: list[str] = field(default_factory=list)
+    fixed: list[str] = field(default_factory=list)
+    grad: bool = True
+    views: bool = True
+    exact: bool = False
+    tolerance: dict[str, Tolerance] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Files of tensors that two runs of a model wrote, each into a folder of its own."""
+
+    before: str
+    after: str
+    files: list[str]
+    exact: bool = False
+    tolerance: Tolerance | None = None

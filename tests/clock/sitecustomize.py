@@ -1,0 +1,40 @@
+"""Injects times into the tests' workers: a call takes one microsecond for each line of Python that it runs.
+
+So no verdict depends on the machine's load. The calls are still made and checked. REAL_CLOCK=1 turns this off.
+"""
+
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+
+def inject(eager):
+    measured = eager.WallTimer.sample
+    importlib.import_module("ako.worker.timers.sampling")._RESOLUTION["wall"] = 1e-4
+
+    def sample(timer, side):
+        microseconds, task, lines = measured(timer, side), timer.copies.trial.task, []
+        if os.environ.get("REAL_CLOCK"):
+            return microseconds
+
+        def count(frame, event, _):
+            lines.append(event)
+            return count
+
+        arguments = timer.copies.given(side)[0]
+        with task.running(side):
+            sys.settrace(count)
+            try:
+                task.invoke(side, arguments)
+            finally:
+                sys.settrace(None)
+        return float(lines.count("line") - 2)  # less ako's own
+
+    eager.WallTimer.sample = sample
+
+
+if any(word.endswith("worker/launch.py") for word in sys.orig_argv):
+    spec = importlib.util.spec_from_file_location("patching", Path(__file__).parents[2] / "src/ako/common/patching.py")
+    spec.loader.exec_module(patching := importlib.util.module_from_spec(spec))
+    patching.after_import("ako.worker.timers.eager", inject)

@@ -1,0 +1,32 @@
+import pytest
+
+from ako.common.records.ids import Check
+from ako.common.records.inputs import Failure, Outcome, case_input
+from ako.runner.jobs import JobResult
+from ako.stages.bench.sanitizer import interpret
+
+FAULT = "Invalid __global__ read of size 2 bytes\n    at _kernel+0x120"
+DIED = "Error: process didn't terminate successfully"
+
+
+@pytest.mark.parametrize(
+    ("report", "failure", "complete", "expected"),
+    [
+        ("ERROR SUMMARY: 0 errors", None, True, None),
+        (FAULT, Check.SANITIZER, False, "sanitizer"),
+        (f"{FAULT}\n{DIED}", Check.CRASH, False, "sanitizer"),
+        (f"{DIED}\n{FAULT}", None, True, "sanitizer"),
+        ("Internal Sanitizer Error: The Sanitizer failed to handle a hardware exception.", None, True, "tool_failed"),
+        (DIED, Check.CRASH, False, "tool_failed"),
+        ("", Check.TIMEOUT, False, "tool_failed"),
+        ("", None, False, "tool_failed"),
+        ("Error: Device not supported. Please refer to the documentation", None, False, "tool_missing"),
+    ],
+)
+def test_what_a_run_shows(report, failure, complete, expected):
+    output = "".join(f"========= {line}\n" for line in f"COMPUTE-SANITIZER\n{report}".splitlines())
+    run = JobResult(output=f"Invalid is a word that the kernel printed\n{output}", plan_complete=complete)
+    run.failure = failure and Failure(failure, "it ended")
+    run.add(Outcome(case_input({"rows": 3})))
+    found = interpret(run)
+    assert (found and (found.check if isinstance(found, Failure) else found.reason)) == expected

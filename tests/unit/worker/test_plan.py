@@ -1,0 +1,87 @@
+"""Which inputs are generated, with no kernel."""
+
+import random
+
+import pytest
+import torch
+
+from ako.common.records.ids import DESCRIPTIONS, VIEWS, Mutation
+from ako.common.records.inputs import Skip
+from ako.common.records.kernel import Kernel
+from ako.worker.arguments import Arguments
+from ako.worker.checks import mutations, state
+from ako.worker.checks.plan import Planner, Sample, shrink
+
+CASE = {"rows": 48, "hidden": 64}
+
+
+def make_inputs(spec):
+    rows, hidden = spec.case["rows"], spec.case["hidden"]
+    values = {"x": torch.ones(rows, 2, hidden), "w": torch.ones(hidden), "index": torch.arange(rows), "eps": 1e-6}
+    return Arguments(values, True)
+
+
+def planner(full=False, on_gpu=False, thresholds=(), **settings):
+    kernel = Kernel("k.py:f", "h.py:f", [CASE], **{"vary": ["rows"], **settings})
+    return Planner(kernel, make_inputs, [Sample(CASE, 48 * 128, 0.0)], 7, full, on_gpu, thresholds)
+
+
+@pytest.mark.parametrize(
+    ("settings", "present", "absent"),
+    [
+        ({}, [(Mutation.LARGE, "x"), (Mutation.PADDED, "x"), (Mutation.OTHER_SCALAR, "eps")], [(Mutation.LARGE, "w")]),
+        ({"full": True}, [(Mutation.LARGE, "w"), (Mutation.UNALIGNED, "index")], [(Mutation.LARGE, "index")]),
+        ({"fixed": ["x"]}, [(Mutation.LARGE, "w")], [(Mutation.LARGE, "x"), (Mutation.PADDED, "x")]),
+        ({"views": False}, [(Mutation.LARGE, "x")], [(view, "x") for view in VIEWS]),
+        ({}, [(Mutation.SAME_ADDRESS, None)], [(Mutation.DELAYED_STREAMS, None)]),
+        ({"on_gpu": True}, [(Mutation.DELAYED_STREAMS, None), (Mutation.DELAYED_INPUTS, None)], []),
+    ],
+)
+def test_mutations(settings, present, absent):
+    planned = {(spec.mutation, spec.argument) for spec in planner(**settings).generated()}
+    assert planned >= set(present) and not planned & set(absent)
+
+
+@pytest.mark.parametrize(
+    ("settings", "present", "absent"),
+    [
+        ({}, {0, 1, 7, 129, 49}, {511, 65537}),
+        ({"full": True}, {2, 511, 512, 513}, set()),
+        ({"thresholds": [301, 300, 299]}, {299, 300, 301}, set()),
+        ({"vary": []}, {48}, {0, 1, 49}),
+    ],
+)
+def test_sizes(settings, present, absent):
+    cases = [spec.case for spec in planner(**settings).generated()]
+    assert {case["hidden"] for case in cases} == {64}
+    assert (rows := {case["rows"] for case in cases}) >= present and not rows & absent
+
+
+def test_a_plan_is_the_same_in_every_worker_of_a_run():
+    first, second = (planner(full=True, on_gpu=True).generated() for _ in range(2))
+    assert first == second and len({spec.key for spec in first}) == len(first)
+
+
+def test_the_oversized_input_overflows_32_bits_or_says_why_not():
+    assert planner(on_gpu=True).past_int32(80 << 30).case["rows"] * 128 > 1 << 31
+    skips = (
+        planner().past_int32(0),
+        planner(on_gpu=True).past_int32(8 << 30),
+        planner(on_gpu=True, vary=[]).past_int32(0),
+    )
+    assert all(isinstance(skip, Skip) for skip in skips)
+    assert [skip.reason for skip in skips] == ["needs_gpu", "out_of_memory", "not_applicable"]
+
+
+def test_shrinking_changes_only_what_may_vary_and_never_grows():
+    rng = random.Random(0)
+    for _ in range(300):
+        case = {key: rng.randint(1, 10**5) for key in "abc"}
+        small = shrink(case, ["a", "b"], rng.uniform(1, 1e4))
+        assert small["c"] == case["c"] and all(1 <= small[key] <= case[key] for key in "ab")
+
+
+def test_every_mutation_has_a_description_and_an_effect():
+    without_effect = {Mutation.OTHER_SEED, Mutation.PAST_INT32, Mutation.SANITIZER, Mutation.TIMED}
+    applied = {*mutations.VALUES, *mutations.VIEWS, *state.CHECKS, Mutation.RESCALED, Mutation.OTHER_SCALAR}
+    assert set(DESCRIPTIONS) == set(Mutation) == applied | without_effect and set(VIEWS) == set(mutations.VIEWS)
