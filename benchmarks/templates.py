@@ -45,10 +45,10 @@ def measure(name: str, full: bool) -> list[Row]:
     for case, found in ((case, case["comparison"]) for case in result.get("cases", []) if case["comparison"]):
         notes += [f"  {peer['name']}, {peer['status']}: {peer['reason']}" for peer in found["peers"] if peer["reason"]]
         peers = {peer["name"]: (peer["us"], peer["speedup"]) for peer in found["peers"] if peer["us"]}
-        shape = label(case["case"]).replace("=True", "").replace(" silu_and_mul=False", "")
-        shape = " ".join(word for word in shape.split() if "=" not in word and word not in ("bf16", "fp8_e4m3"))
+        shape = label({key: value for key, value in case["case"].items() if key != "dtype" and value is not False})
         rows.append(Row(name, shape, found["solution_us"], found["bytes"], found["copy_us"], peers))
-    print(*dict.fromkeys(notes), sep="\n", end="\n" * bool(notes), flush=True)
+    for note in dict.fromkeys(notes):
+        print(note, flush=True)
     return rows
 
 

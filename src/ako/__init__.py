@@ -34,7 +34,7 @@ if not TYPE_CHECKING:
         return [*__all__, "__version__"]
 
     def __getattr__(name: str) -> object:
-        """The API is imported on first use, since a worker imports this package without ako's dependencies."""
+        """Import the API on first use, since a worker imports this package without ako's dependencies."""
         if name not in __all__:
             raise AttributeError(f"module 'ako' has no attribute {name!r}")
         import importlib

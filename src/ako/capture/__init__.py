@@ -1,1 +1,1 @@
-"""From a model's calls of a kernel to a harness that makes them again."""
+"""Turns a model's recorded calls of a kernel into a harness that makes them again."""

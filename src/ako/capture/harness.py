@@ -1,4 +1,4 @@
-"""The harness for a few calls, and what ako.yaml must say about them."""
+"""Generates the harness for a few recorded calls, and their settings in ako.yaml."""
 
 import base64
 import collections
@@ -32,7 +32,7 @@ def _tuple(items: list[str]) -> str:
 
 
 def _wrapped(code: str) -> str:
-    """A view's values and its layout on lines of their own."""
+    """Put a view's values and its layout on lines of their own, if the code is long."""
     view = re.fullmatch(r"_laid_out\((_\w+\(.*\)), ((?:strides|offset)=.*)\)", code)
     return f"_laid_out(\n    {view[1]},\n    {view[2]},\n)" if view and len(code) > 100 else code
 
@@ -42,7 +42,7 @@ def _is_float(leaf: Leaf) -> bool:
 
 
 def _normal(values: Values, written: bool) -> str:
-    """The arguments of `_normal`."""
+    """Return the arguments of the generated `_normal` for a tensor's statistics."""
     if values.low is None or values.high is None or (written and max(-values.low, values.high) > _GARBAGE):
         return ""
     if not values.std and not written:  # a weight of all ones would hide a solution that ignores it
@@ -78,11 +78,13 @@ class _Kind:
             self.kept |= {(letter, index): values.kept for letter, values in found.items()}
             if not any(values.std for values in found.values() if values.kept) and leaf.argument not in self._written:
                 self.uniform.append(leaf.argument)
-            self.fixed += [leaf.argument] * _is_float(leaf)
+            if _is_float(leaf):
+                self.fixed.append(leaf.argument)
             return f"_kept({where}, KEPT[call, {index}])"
         if _is_float(leaf):
             return f"_normal({where}{_normal(values, leaf.argument in self._written)})"
-        self.drawn += [leaf.argument] * (leaf.dtype not in ("int8", "uint8") and 0 not in leaf.shape)
+        if leaf.dtype not in ("int8", "uint8") and 0 not in leaf.shape:
+            self.drawn.append(leaf.argument)
         return f"_whole({where}, within=({int(values.low or 0)}, {int(values.high or 0)}))"
 
     def _leaf(self, index: int) -> str:
@@ -112,7 +114,7 @@ def _kept_file(kept: dict[tuple[str, int], str | None], folder: Path) -> bytes:
 
 
 def write(function: str, calls: list[Call], written: list[str], folder: Path) -> Harness:
-    """`folder` holds the packed values of indices and masks."""
+    """Generate the harness. `folder` holds the packed values of indices and masks."""
     lettered = dict(zip(string.ascii_lowercase, calls, strict=False))
     groups: dict[str, dict[str, Call]] = {}
     for letter, call in lettered.items():

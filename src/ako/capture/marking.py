@@ -1,7 +1,9 @@
-"""A copy of the kernel's file in which one function records its calls."""
+"""Makes a copy of the kernel's file in which one function records its calls."""
 
 import ast
+import io
 import re
+import tokenize
 
 from ako.common.source import signature
 
@@ -9,8 +11,13 @@ _CALLS = b'__import__("ako.instrument.calls", fromlist=["_"])'
 
 
 def marked(source: bytes, file: str, name: str) -> bytes:
-    """The recorder goes round its decorators, and inside them for calls that come through a registry or torch.ops."""
-    module, lines = signature.parse(source, file), source.removeprefix(b"\xef\xbb\xbf").splitlines(keepends=True)
+    """Add the recorder to a function.
+
+    It goes outside its decorators, and inside them for calls through a registry or torch.ops.
+    """
+    module = signature.parse(source, file)
+    encoding, _ = tokenize.detect_encoding(io.BytesIO(source).readline)
+    lines = source.decode(encoding).encode().splitlines(keepends=True)  # ast's offsets count UTF-8 bytes
     insertions = []
     for function in (node for key, node in signature.definitions(module) if key == name):
         indent = re.split(rb"\S", lines[function.lineno - 1], maxsplit=1)[0]
@@ -26,4 +33,4 @@ def marked(source: bytes, file: str, name: str) -> bytes:
             insertions += [(value.end_lineno or 0, value.end_col_offset or 0, b")")]
     for line, column, text in sorted(insertions, reverse=True):
         lines[line - 1] = lines[line - 1][:column] + text + lines[line - 1][column:]
-    return b"".join(lines)
+    return b"".join(lines).decode().encode(encoding)

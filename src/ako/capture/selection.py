@@ -1,4 +1,4 @@
-"""Choosing the few calls that stand for all."""
+"""Chooses the few calls that stand for all."""
 
 import math
 from dataclasses import replace
@@ -9,7 +9,7 @@ MOST_CASES = 8
 
 
 def pooled(calls: list[Call]) -> list[Call]:
-    """Several processes may have made the same call."""
+    """Merge the identical calls of several processes."""
     found: dict[str, Call] = {}
     for call in calls:
         if same := found.get(call.identity):
@@ -44,7 +44,9 @@ def _fold(call: Call, kept: list[Call]) -> int:
 
 
 def chosen(calls: list[Call]) -> tuple[list[Call], int]:
-    """The cases, most work first and the largest among them, and the number of calls that none of them stands for."""
+    """Return the cases, most work first and the largest among them, and the number of calls that none of them stands
+    for.
+    """
     kept = [call for call in calls if call.values is not None and call.count]
     left_out = sum(_fold(call, kept) for call in calls if call.values is None)
 

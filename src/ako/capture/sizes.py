@@ -1,6 +1,6 @@
-"""The sizes, strides and numbers of calls of one kind, written in terms of a few parameters.
+"""Expresses the sizes, strides and scalars of similar calls in terms of a few parameters.
 
-A column is what one of them was in each of the calls. Equal columns get the same parameter.
+A column holds one such number's value in each of the calls. Equal columns get the same parameter.
 """
 
 import itertools
@@ -49,12 +49,13 @@ class Sizes:
 
     def _new(self, index: int, suffix: str, column: Column) -> str:
         name = re.sub(r"\W+", "_", f"{self._leaves[index].argument}_{suffix}").strip("_")
-        name = next(found for n in itertools.count() if (found := name + "_" * n) not in self.parameters)
+        while name in self.parameters:
+            name += "_"
         self.parameters[name] = column
         return name
 
     def _known(self, column: Column) -> str | None:
-        """A parameter with these values, or else a product of neighbouring sizes of the first tensor."""
+        """Return a parameter with these values, or else a product of neighbouring sizes of the first tensor."""
         if name := next((name for name, values in self.parameters.items() if values == column), None):
             return name
         shape = [name for name in self.shapes.get(self._first or 0, []) if name in self.parameters]
@@ -81,7 +82,7 @@ class Sizes:
         return self._number(index, "value", column)
 
     def _strides(self, index: int) -> list[str] | None:
-        """Each stride as a whole multiple of the sizes that lie inside it. None for a contiguous tensor."""
+        """Express each stride as a multiple of the inner sizes. Returns None for a contiguous tensor."""
         leaves = [call.leaves[index] for call in self._calls]
         if all(leaf.strides == _contiguous(leaf.shape) for leaf in leaves):
             return None
@@ -93,14 +94,17 @@ class Sizes:
             dense = _times([sizes[a] for a in inside], len(column))
             factor = column[0] // max(dense[0], 1)
             if factor and column == tuple(factor * size for size in dense):
-                found.append(" * ".join([str(factor)] * (factor > 1 or not inside) + [names[a] for a in inside]))
+                factors = [names[a] for a in inside]
+                if factor > 1 or not inside:
+                    factors.insert(0, str(factor))
+                found.append(" * ".join(factors))
             else:
                 self._pinned.update(name for a in inside if any(column) for name in names[a].split(" * "))
                 found.append(self._number(index, f"stride{axis}", column))
         return found
 
     def free(self) -> set[str]:
-        """The sizes that can be changed one by one, as far as the calls tell: the first tensor's outer ones."""
+        """Return the sizes that can be changed one by one, as far as the calls tell: the first tensor's outer ones."""
         changing = {name for shape in self.shapes.values() for name in shape if _changes(self.parameters.get(name, ()))}
         if self._first is None or self._opaque or changing - self._own:
             return set()

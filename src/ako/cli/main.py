@@ -80,7 +80,7 @@ def main() -> None:
     terminal = Terminal(next((word for word in words if word in names), None), "--json" in options)
     for name in ("stdout", "stderr"):
         setattr(sys, name, unbreakable(getattr(sys, name)))
-    for ending in (signal.SIGTERM, signal.SIGHUP):  # unwind as on Ctrl-C, so that half-done work is taken back
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # unwind as on Ctrl-C, so that half-done work is rolled back
         if signal.getsignal(ending) == signal.SIG_DFL:
             signal.signal(ending, signal.default_int_handler)
     try:

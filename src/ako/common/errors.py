@@ -32,7 +32,7 @@ class SetupError(AkoError):
 
 
 def is_full_disk(text: str) -> bool:
-    """Whether another program's complaint says so."""
+    """Tell whether another program's error message reports a full disk."""
     return any(os.strerror(number) in text for number in _FULL)
 
 
@@ -41,7 +41,7 @@ def full_disk(doing: str) -> SetupError:
 
 
 def explained(error: BaseException) -> AkoError:
-    """Any exception, with a cause and a remedy."""
+    """Turn any exception into an error with a cause and a remedy."""
     if isinstance(error, AkoError):
         return error
     if isinstance(error, OSError) and error.errno:

@@ -1,4 +1,4 @@
-"""Sets of files: reading, hashing and writing them."""
+"""Reads, hashes and writes files and trees of files."""
 
 import filecmp
 import glob
@@ -46,12 +46,12 @@ def tree_digest(tree: Tree) -> str:
 
 
 def _leads_back(folder: Path) -> bool:
-    """Whether it is a link to a folder that holds it."""
+    """Tell whether a folder is a symbolic link to one of its own parents."""
     return folder.is_symlink() and any(parent.resolve().is_relative_to(folder.resolve()) for parent in folder.parents)
 
 
 def read_tree(folder: Path, endings: tuple[str, ...] = ("",)) -> Tree:
-    """The files under `folder`, less hidden ones and what Python and editors leave behind."""
+    """Read the files under `folder`, except hidden ones, bytecode and editors' backups."""
     tree = {}
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith(".") and name != "__pycache__"]
@@ -88,7 +88,7 @@ def write(path: Path, data: bytes | None) -> None:
 
 
 def remove_drafts(path: Path) -> None:
-    """What a `write` that was killed has left beside the file."""
+    """Remove the temporary files that a killed `write` left beside `path`."""
     for draft in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.tmp"):
         draft.unlink(missing_ok=True)
 
@@ -103,12 +103,12 @@ def write_tree(folder: Path, tree: Mapping[str, bytes | None]) -> None:
 
 
 def typed(path: Path | str) -> Path:
-    """A path as the user typed it, with ~ expanded. That of an unknown user stays as it is."""
+    """Expand ~ in a path that the user typed. An unknown user's stays as it is."""
     return Path(os.path.expanduser(path))
 
 
 def shown(path: Path) -> str:
-    """A path as the user would type it from here."""
+    """Return a path as the user would type it from here."""
     relative = os.path.relpath(path)
     return relative if relative.count("..") <= 2 else str(path)
 

@@ -19,7 +19,7 @@ _kill = os.kill  # an observed process replaces it
 
 
 def _started(pid: int) -> str | None:
-    """When a live process began. Its number alone may be given out again."""
+    """Return a live process's start time, which tells it from a later one with the same pid."""
     with suppress(OSError):
         state, *rest = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
         return None if state == b"Z" else rest[18].decode()

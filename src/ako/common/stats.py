@@ -24,7 +24,7 @@ def geometric_mean(values: Iterable[float], weights: Sequence[float] | None = No
 
 
 def t_central(t: float, freedom: int) -> float:
-    """P(|T| < t) for Student's distribution, by the finite series for whole degrees of freedom."""
+    """Return P(|T| < t) for Student's distribution, by the finite series for whole degrees of freedom."""
     angle = math.atan(t / math.sqrt(freedom))
     odd = freedom % 2
     term, total = math.cos(angle) if odd else 1.0, 0.0
@@ -35,7 +35,7 @@ def t_central(t: float, freedom: int) -> float:
 
 
 def t_critical(alpha: float, freedom: int) -> float:
-    """The t with P(|T| > t) = alpha."""
+    """Return the t with P(|T| > t) = alpha."""
     low, high = 1e-3, 1e9
     for _ in range(50):
         middle = math.sqrt(low * high)
@@ -44,7 +44,7 @@ def t_critical(alpha: float, freedom: int) -> float:
 
 
 def paired(before: Sequence[float], after: Sequence[float], alpha: float = ALPHA, resolution: float = 0.0) -> Estimate:
-    """The speedup before/after over two or more independent pairs.
+    """Return the speedup before/after over two or more independent pairs.
 
     `resolution` is the relative size of errors that every pair shares, so that more pairs cannot reveal them.
     """
@@ -56,7 +56,7 @@ def paired(before: Sequence[float], after: Sequence[float], alpha: float = ALPHA
 
 
 def corrected_alpha(looks: int, cases: int = 1) -> float:
-    """The level for one look at one case, so that all intervals of a run hold together at 95%."""
+    """Return the level for one look at one case, so that all intervals of a run hold together at 95%."""
     return ALPHA / (looks * cases)
 
 
@@ -91,7 +91,7 @@ def rules_out_regression(estimate: Estimate, max_regression: float) -> bool:
 
 
 def model_verdict(estimate: Estimate, max_regression: float) -> str:
-    """A slowdown that is within `max_regression` for certain counts as none."""
+    """Classify a model's speedup. A slowdown that is within `max_regression` for certain counts as none."""
     if estimate.low > 1:
         return "faster"
     if rules_out_regression(estimate, max_regression):
@@ -100,21 +100,21 @@ def model_verdict(estimate: Estimate, max_regression: float) -> str:
 
 
 def model_decided(estimate: Estimate, max_regression: float, gain: float | None = None) -> bool:
-    """Whether more runs of a model are pointless. `gain` is the least that is required."""
+    """Tell whether more runs of a model are pointless. `gain` is the least that is required."""
     if gain is not None:
         return not estimate.low <= 1 + gain <= estimate.high
     return model_verdict(estimate, max_regression) in ("faster", "same") or estimate.high < 1 / (1 + max_regression)
 
 
 def model_speedup(whole: float, parts: Iterable[tuple[float, float]]) -> float:
-    """Amdahl's law, for parts of `whole` that are each given as their time and their speedup."""
+    """Apply Amdahl's law. Each part of `whole` is given as its time and its speedup."""
     parts = list(parts)
     rest = max(whole - sum(time for time, _ in parts), 0.0)
     return (rest + sum(time for time, _ in parts)) / (rest + sum(time / speedup for time, speedup in parts))
 
 
 def doubling_looks(first: int, last: int) -> list[int]:
-    """The sample sizes at which to look at the data: first, twice that, and so on up to last."""
+    """Return the sample sizes at which to look at the data: first, twice that, and so on up to last."""
     looks = [min(first, last)]
     while looks[-1] < last:
         looks.append(min(2 * looks[-1], last))

@@ -1,4 +1,4 @@
-"""Where a task is measured: in this process, on one of this machine's GPUs, or on a Ray cluster."""
+"""Executors, which decide where a task is measured: in this process, on a named GPU, or on a Ray cluster."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""What a stage needs to know of the place where it measures."""
+"""The base executor, which runs work in this process."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class Executor:
-    """This process. One piece of work is never split, so both sides of a task always meet the same GPU."""
+    """Runs work in this process. Work is never split, so both sides of a task always run on the same GPU."""
 
     width = 1  # how many tasks it takes at once
 
@@ -20,7 +20,7 @@ class Executor:
         self.places: dict[Path, Place] = {}  # where each task ran, if not here
 
     def run(self, work: Callable[..., T], task: Task, progress: Progress) -> T:
-        """`work` takes `task` and `progress` by name. It must be picklable, and may be run more than once."""
+        """Call `work(task=..., progress=...)`. It must be picklable, and may be run more than once."""
         return work(task=task, progress=progress)
 
 

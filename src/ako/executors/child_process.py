@@ -1,4 +1,4 @@
-"""A piece of work in a process of its own, which has its own GPU, folder and environment."""
+"""Runs a piece of work in a subprocess with its own GPU, folder and environment."""
 
 import os
 import pickle
@@ -26,7 +26,7 @@ class Done:
     error: AkoError | None = None
 
     def replay(self, progress: Progress) -> Any:
-        """Its result, as if it had run here."""
+        """Pass on the subprocess's messages, and return its result or raise its error."""
         replay_messages(progress, self.said, self.warned)
         if self.error:
             raise self.error

@@ -1,4 +1,4 @@
-"""Several GPUs of this machine, each with one task at a time."""
+"""An executor for several GPUs of this machine, each with one task at a time."""
 
 import queue
 from collections.abc import Callable, Sequence

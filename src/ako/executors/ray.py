@@ -1,4 +1,4 @@
-"""A Ray cluster. Ray chooses the node, and runs the work again if that node is lost."""
+"""An executor for a Ray cluster. Ray chooses the node, and runs the work again if that node is lost."""
 
 import io
 import logging
@@ -101,13 +101,13 @@ class _RayWarnings(io.StringIO):
 
 @contextmanager
 def offline() -> Iterator[None]:
-    """A head node that starts in the block has no API server, which asks the clouds' metadata services who it is."""
+    """Start a head node without its API server, which would query the cloud providers' metadata services."""
     with mock.patch("ray._private.node.Node.start_api_server"):
         yield
 
 
 def _require_listener(address: str) -> None:
-    """Ray itself goes on trying for minutes."""
+    """Fail at once if nothing listens at the address. Ray itself would retry for minutes."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         if not parts.hostname or not parts.port:

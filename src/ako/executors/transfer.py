@@ -1,4 +1,4 @@
-"""A task and its host for a machine that shares no disk. There, each file lies at its own path under a new root."""
+"""Bundles a task and its host for a machine that shares no disk. There, each file has its own path under a new root."""
 
 import dataclasses
 import os
@@ -76,9 +76,9 @@ def unpack(root: Path, bundle: FileBundle) -> None:
 
 
 def moved(task: Task, root: Path) -> Task:
-    """The task as it lies under `root`. A path that leads out of it and its host stays as it is."""
+    """Return the task as it lies under `root`. A path that leads out of it and its host stays as it is."""
     host, model = task.host, task.validate.model
-    if model and model.cwd and any(model.cwd.is_relative_to(home) for home in (task.path, (host or task).path)):
+    if model and model.cwd and any(model.cwd.is_relative_to(folder) for folder in (task.path, (host or task).path)):
         model = dataclasses.replace(model, cwd=under(root, model.cwd))
     return dataclasses.replace(
         task,
@@ -89,7 +89,7 @@ def moved(task: Task, root: Path) -> Task:
 
 
 def changed_files(task: Task, root: Path, sent: FileBundle) -> files.Tree:
-    """What the work left in the task's copy that belongs in the task."""
-    home = under(root, task.path)
-    found = {os.path.relpath(path, home): item for path, item in _stored(home, _RETURNED).items()}
+    """Return the files that the work wrote in the task's copy, and that belong in the task."""
+    folder = under(root, task.path)
+    found = {os.path.relpath(path, folder): item for path, item in _stored(folder, _RETURNED).items()}
     return {n: item[0] for n, item in found.items() if isinstance(item, tuple) and item != sent.get(task.path / n)}

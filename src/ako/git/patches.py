@@ -1,4 +1,4 @@
-"""Carrying a change over to other files, and showing it."""
+"""Applies a change to other versions of the files, and shows it as a diff."""
 
 import difflib
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ Changes = dict[str, bytes | None]
 
 
 def apply(current: files.Tree, base: files.Tree, other: files.Tree) -> tuple[Changes, list[str]]:
-    """What the change from `base` to `other` does to `current`, and the files in which it conflicts."""
+    """Apply the change from `base` to `other` to `current`. Returns the changed files and those that conflict."""
     changes: Changes = {}
     conflicts = []
     for name in sorted({*base, *other}):
@@ -26,7 +26,7 @@ def apply(current: files.Tree, base: files.Tree, other: files.Tree) -> tuple[Cha
 
 
 def diff(changes: Mapping[str, tuple[bytes | None, bytes | None]]) -> str:
-    """From each file's old and new content."""
+    """Return a unified diff, given each file's old and new content."""
     lines: list[str] = []
     for place, (found, data) in changes.items():
         old, new = ((side or b"").decode(errors="replace").splitlines() for side in (found, data))

@@ -1,5 +1,6 @@
-"""Git. Nothing here resets, stashes, cleans, forces or pushes, and nothing prompts."""
+"""Git operations. Nothing here resets, stashes, cleans, forces or pushes, and nothing prompts."""
 
+import configparser
 import math
 import os
 import re
@@ -13,6 +14,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ako.common import files, locks
 from ako.common.errors import Refusal, SetupError, full_disk, is_full_disk
@@ -62,7 +64,7 @@ class _Answer:
 
 
 def _output(git: "subprocess.Popen[bytes]", timeout: float | None) -> tuple[bytes, bytes]:
-    """A hook's background job may hold the pipes long after git has ended."""
+    """Read git's output, without waiting for a hook's background job that still holds the pipes."""
     deadline = time.monotonic() + (timeout or math.inf)
     while True:
         ended = git.poll() is not None
@@ -75,18 +77,26 @@ def _output(git: "subprocess.Popen[bytes]", timeout: float | None) -> tuple[byte
                 raise
 
 
-def _git(cwd: Path, *words: str, env: Mapping[str, str] | None = None, timeout: float | None = None) -> _Answer:
-    if not shutil.which("git"):
-        raise SetupError("git is not installed, or not on PATH.", "Install git, then run this again.")
+def _gitpython() -> Any:
     os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")
     import git  # slow to import, and a task without repositories never needs it
 
+    return git
+
+
+def _git(cwd: Path, *words: str, env: Mapping[str, str] | None = None, timeout: float | None = None) -> _Answer:
+    if not shutil.which("git"):
+        raise SetupError("git is not installed, or not on PATH.", "Install git, then run this again.")
     # Without a terminal, ssh fails at once where it would ask for a password.
-    handle = git.Git(cwd).execute(
-        ["git", "-c", "core.quotePath=false", *words],
-        env={**_QUIET, **(env or {})},
-        as_process=True,
-        start_new_session=True,
+    handle = (
+        _gitpython()
+        .Git(cwd)
+        .execute(
+            ["git", "-c", "core.quotePath=false", *words],
+            env={**_QUIET, **(env or {})},
+            as_process=True,
+            start_new_session=True,
+        )
     )
     assert handle.proc
     try:
@@ -126,12 +136,22 @@ def _over_network(cwd: Path, url: str, *words: str) -> _Answer:
 
 
 def enclosing(path: Path) -> Path | None:
-    """The root of the checkout that holds `path`, found without running git."""
+    """Return the root of the checkout that holds `path`, found without running git."""
     return next((folder for folder in (path, *path.parents) if (folder / ".git").exists()), None)
 
 
+def remote_urls(root: Path) -> list[str]:
+    """Return the URLs of a checkout's remotes, or none if it is too damaged to tell."""
+    git = _gitpython()
+    try:
+        with git.Repo(root, expand_vars=False) as repo:
+            return [remote.config_reader.get_value("url", "") for remote in repo.remotes]
+    except (git.GitError, OSError, ValueError, configparser.Error):
+        return []
+
+
 def merge(current: bytes, base: bytes, other: bytes) -> bytes | None:
-    """`current` with the change from `base` to `other` applied, in its own line endings. None: a conflict."""
+    """Merge the change from `base` to `other` into `current`, in its own line endings. Returns None on a conflict."""
     crlf = b"\r\n" in current
     ours, base, other = (data.replace(b"\r\n", b"\n") for data in (current, base, other))
     if other in (base, ours):
@@ -150,7 +170,7 @@ def merge(current: bytes, base: bytes, other: bytes) -> bytes | None:
 
 class Repo:
     def __init__(self, path: Path, env: Mapping[str, str] | None = None) -> None:
-        """The repository that holds the folder `path`. `env` is for the commands that change it."""
+        """Open the repository that holds the folder `path`. `env` is for the commands that change it."""
         self._env = dict(env or {})
         answer = _git(path, "rev-parse", "--show-toplevel", "--absolute-git-dir")
         if "dubious ownership" in answer.complaint:
@@ -179,7 +199,7 @@ class Repo:
         return repo
 
     def command(self, words: str) -> str:
-        """A git command for this repository, as the user would type it from here."""
+        """Return a git command for this repository, as the user would type it from here."""
         return f"git {words}" if self.root == Path.cwd() else f"git -C {files.quoted(self.root)} {words}"
 
     def _ask(self, *words: str) -> str | None:
@@ -205,7 +225,7 @@ class Repo:
         return configured.splitlines()[0] if configured else None
 
     def same_repository(self, first: str, second: str) -> bool:
-        """Whether two URLs name one repository, as written or after git's insteadOf rules."""
+        """Tell whether two URLs name one repository, as written or after git's insteadOf rules."""
         if urls.identity(first, self.root) == urls.identity(second, self.root):
             return True
         spellings = [(url, self._ask("ls-remote", "--get-url", "--", url) or url) for url in (first, second)]
@@ -224,7 +244,7 @@ class Repo:
         _over_network(self.root, url, "fetch", "--quiet", "--prune", "upstream")
 
     def upstream_branches(self, url: str) -> tuple[str | None, dict[str, str]]:
-        """Upstream's default branch and the tip of each branch, asked for without changing anything here."""
+        """Ask upstream for its default branch and the tip of each branch, without changing anything here."""
         answer = _over_network(self.root, url, "ls-remote", "--symref", "upstream", "HEAD", "refs/heads/*")
         default, tips = None, {}
         for value, _, name in (line.partition("\t") for line in answer.text.splitlines()):
@@ -253,7 +273,7 @@ class Repo:
         return self._ask("rev-parse", "--is-shallow-repository") == "true"
 
     def is_named(self, commit: str) -> bool:
-        """Whether a branch or tag holds `commit`, so that leaving it loses nothing."""
+        """Tell whether a branch or tag holds `commit`, so that leaving it loses nothing."""
         return bool(self._ask("for-each-ref", "--count=1", "--contains", commit))
 
     def merge_base(self, first: str, second: str) -> str | None:
@@ -267,7 +287,7 @@ class Repo:
         return int(ahead), int(behind)
 
     def owns(self, path: Path) -> bool:
-        """Whether it lies in this repository, and in none of its submodules."""
+        """Tell whether it lies in this repository, and in none of its submodules."""
         return enclosing(path.resolve()) == self.root
 
     def content(self, commit: str, path: Path) -> bytes | None:
@@ -279,11 +299,11 @@ class Repo:
         return [self.root / name for name in listing.split("\0") if name]
 
     def files_with(self, pattern: str) -> list[str]:
-        """The tracked Python files with a line that matches."""
+        """Return the tracked Python files with a line that matches."""
         return list(filter(None, (self._ask("grep", "-lz", "-E", pattern, "--", "*.py") or "").split("\0")))
 
     def dirty_paths(self, ignoring: Path | None = None) -> list[str]:
-        """Paths that are modified, staged or untracked, apart from those of the task in `ignoring`."""
+        """List the modified, staged and untracked paths, apart from those of the task in `ignoring`."""
         listing = self._do("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
         paths = [entry[3:] for entry in listing.split("\0") if entry]
         if ignoring is None or not ignoring.is_relative_to(self.root):
@@ -293,7 +313,7 @@ class Repo:
         return [path for path in paths if not (self.root / path).is_relative_to(ignoring)]
 
     def ignored(self) -> set[Path]:
-        """The files and whole folders that git ignores."""
+        """Return the files and whole folders that git ignores."""
         listing = self._do("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
         return {self.root / name for name in listing.split("\0") if name}
 
@@ -328,7 +348,7 @@ class Repo:
         self._do("merge", "--quiet", "--ff-only", "--no-overwrite-ignore", commit)
 
     def locked(self) -> AbstractContextManager[None]:
-        """Several tasks may share a repository."""
+        """Lock the repository, which several tasks may share."""
         return locks.reentrant(self._git_dir)
 
     def start_branch(self, branch: str) -> None:
@@ -337,7 +357,7 @@ class Repo:
         self._do("config", f"branch.{branch}.ako", "true")
 
     def made(self, branch: str, token: str) -> str | None:
-        """The commit that `commit` made under this token, if it got that far."""
+        """Return the commit that `commit` made under this token, if it got that far."""
         log = self._ask("reflog", "show", "--format=%H %gs", f"refs/heads/{branch}", "--") or ""
         return next((line.split()[0] for line in log.splitlines() if f" ako {token}" in line), None)
 

@@ -1,4 +1,4 @@
-"""Other tools' problems, each turned into the files of a task."""
+"""Importers, which turn other tools' problems into the files of a task."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Sizes that a problem gives as expressions, worked out without running any of its code."""
+"""Evaluates the size expressions of a problem without running any of its code."""
 
 import ast
 import operator
@@ -21,7 +21,7 @@ _LARGEST = 1 << 63
 
 
 def value(node: ast.AST, known: Mapping[str, float]) -> float | None:
-    """None unless it is arithmetic on numbers and known names."""
+    """Evaluate arithmetic on numbers and known names. Returns None for anything else."""
     match node:
         case ast.Constant(int() | float() as number) if not isinstance(number, bool):
             return number

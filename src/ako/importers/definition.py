@@ -1,4 +1,4 @@
-"""A FlashInfer-Bench or SOL-ExecBench definition, with its workloads and a solution."""
+"""Imports a FlashInfer-Bench or SOL-ExecBench definition, with its workloads and a solution."""
 
 import ast
 import re
@@ -42,7 +42,7 @@ def _tensor(node: Node) -> _Tensor:
 
 
 def _in_order(tensors: dict[str, _Tensor], reference: bytes) -> dict[str, _Tensor]:
-    """As `run` takes or returns them, if it names just these. An editor may have sorted the keys."""
+    """Order the tensors as `run` takes or returns them, if it names just these. An editor may have sorted the keys."""
     with suppress(SyntaxError, ValueError):
         for run in (f for f in ast.parse(reference).body if isinstance(f, ast.FunctionDef) and f.name == "run"):
             returned = getattr(getattr(run.body[-1], "value", None), "elts", [])
@@ -53,7 +53,7 @@ def _in_order(tensors: dict[str, _Tensor], reference: bytes) -> dict[str, _Tenso
 
 
 def _axes(node: Node) -> tuple[list[str], dict[str, int | str]]:
-    """The axes that a workload sets; and the others, constants before expressions."""
+    """Return the axes that a workload sets; and the others, constants before expressions."""
     found: dict[str, dict[str, Node]] = {"var": {}, "const": {}, "expr": {}}
     for name, axis in node.entries().items():
         if not name.isidentifier() or axis.get("type").of(str) not in found:
@@ -154,12 +154,14 @@ def _definition_mismatch(chosen: Path | None, name: str) -> list[str]:
     other = (
         documents.document(chosen).get("definition", name).data if chosen and chosen.suffix.lower() != ".py" else name
     )
-    return [f"The solution says that it is for {other}, and the definition is {name}."] * (other != name)
+    return [] if other == name else [f"The solution says that it is for {other}, and the definition is {name}."]
 
 
 def _warnings(found: workloads.Workloads, sampling: bool) -> list[str]:
-    warnings = ["A sampling kernel's results are random, and ako compares values. Pass its randomness in."] * sampling
+    warnings = []
+    if sampling:
+        warnings.append("A sampling kernel's results are random, and ako compares values. Pass its randomness in.")
     if found.missing:
         left = formatting.count(len(found.missing), "workload")
-        warnings.append(f"Left out {left} for want of a file, such as {found.missing[0]}. Download the data set.")
+        warnings.append(f"Left out {left} with a missing file, such as {found.missing[0]}. Download the data set.")
     return warnings

@@ -1,4 +1,4 @@
-"""JSON files of a problem, with complaints that name the file and the key."""
+"""Reads a problem's JSON files, with errors that name the file and the key."""
 
 import json
 from dataclasses import dataclass
@@ -48,7 +48,7 @@ class Node:
 
 
 def values(path: Path) -> list[Node]:
-    """Each value of a file of JSON or JSON lines."""
+    """Read each value of a JSON or JSON Lines file."""
     data, shown, found = content(path), files.shown(path), list[Node]()
     try:
         text, decoder, at, line = data.decode(json.detect_encoding(data)), json.JSONDecoder(), 0, 1

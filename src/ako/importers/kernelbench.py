@@ -1,4 +1,4 @@
-"""A KernelBench problem: `Model`, `get_inputs` and `get_init_inputs` in one file."""
+"""Imports a KernelBench problem: `Model`, `get_inputs` and `get_init_inputs` in one file."""
 
 import ast
 import collections
@@ -25,7 +25,7 @@ def _globals(table: symtable.SymbolTable) -> set[str]:
 
 
 def _sizes(module: ast.Module, table: symtable.SymbolTable) -> dict[str, int]:
-    """The whole numbers that get_inputs alone uses, and that a case may therefore set."""
+    """Return the whole numbers that get_inputs alone uses, and that a case may therefore set."""
     known, counts = dict[str, float](), collections.Counter[str]()
     for statement in module.body:
         if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
@@ -45,7 +45,7 @@ def _sizes(module: ast.Module, table: symtable.SymbolTable) -> dict[str, int]:
 
 
 def _companions(file: Path, problem: Path) -> files.Tree:
-    """The source files beside a file that it imports or names, and those that they do."""
+    """Collect the neighbouring source files that a file imports or names, recursively."""
     code, found, texts = (".py", *csource.SUFFIXES), dict[str, bytes](), [csource.text(content(file))]
     others = [path for path in file.parent.iterdir() if path != file and path.name not in _RESERVED]
     for text in texts:
@@ -91,7 +91,9 @@ def read(path: Path, solution: Path | None, dtype: str = "float32", vary: bool =
         "tolerance": {"rtol": bound_by, "atol": bound_by},
     }
     own = {"model.py": content(solution), **_companions(solution, path)} if solution else {"model.py": data}
-    baseline = data + b"\n\nModelNew = Model  # the baseline is the problem's own model\n" * ("ModelNew" in bound)
+    baseline = data
+    if "ModelNew" in bound:
+        baseline += b"\n\nModelNew = Model  # the baseline is the problem's own model\n"
     tree = {"harness.py": resources.tree("import")["model_harness.py"], "problem.py": data, "input/model.py": baseline}
     tree |= {f"solution/{name}": source for name, source in own.items()}
     return Draft(path.stem, settings, _companions(path, path) | tree)

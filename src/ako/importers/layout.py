@@ -1,4 +1,4 @@
-"""Finding a definition's files: in SOL-ExecBench's folder for one problem, or in a FlashInfer-Bench trace set."""
+"""Finds a definition's files: in SOL-ExecBench's folder for one problem, or in a FlashInfer-Bench trace set."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,7 +16,7 @@ def _trace_set(path: Path) -> Path | None:
 
 
 def _documents(folder: Path, inner: str, *keys: str) -> Iterator[tuple[Path, Node]]:
-    """The files with these keys, in the folder itself or under its `inner` folder."""
+    """Yield the files with these keys, in the folder itself or under its `inner` folder."""
     for path in [*sorted(folder.glob("*.json")), *sorted((folder / inner).rglob("*.json"))]:
         with suppress(SetupError):
             if (node := documents.document(path)).has(*keys):
@@ -24,7 +24,7 @@ def _documents(folder: Path, inner: str, *keys: str) -> Iterator[tuple[Path, Nod
 
 
 def definition(path: Path) -> tuple[Path, Path | None]:
-    """The definition that a path means, and the solution if the path is one."""
+    """Return the definition that a path means, and the solution if the path is one."""
     node = documents.document(path) if path.is_file() else None
     if node and not node.has("sources"):
         return path, None
@@ -60,6 +60,6 @@ def solutions(path: Path, name: str) -> list[Path]:
 
 
 def blob(workloads: Path, place: str) -> Path | None:
-    """A stored input's file. Its path is relative to some folder above the workloads, or to here."""
+    """Return a stored input's file. Its path is relative to some folder above the workloads, or to here."""
     roots = [*workloads.absolute().parents, Path.cwd()]
     return next((root / place for root in roots if (root / place).is_file()), None)

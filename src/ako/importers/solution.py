@@ -1,4 +1,4 @@
-"""A FlashInfer-Bench or SOL-ExecBench solution, as files with one Python entry."""
+"""Imports a FlashInfer-Bench or SOL-ExecBench solution, as files with one Python entry."""
 
 import ast
 import re
@@ -29,7 +29,7 @@ def _sources(node: Node, folder: Path) -> files.Tree:
 
 
 def _required(source: bytes) -> int | None:
-    """How many arguments its function `run` takes, if that is plain to see."""
+    """Count the required arguments of the source's `run`, if its signature shows that."""
     with suppress(SyntaxError, ValueError):
         for node in reversed(ast.parse(source).body):
             if isinstance(node, ast.FunctionDef) and node.name == "run" and not node.args.vararg:
@@ -38,14 +38,17 @@ def _required(source: bytes) -> int | None:
 
 
 def _native(spec: Node, tree: files.Tree) -> dict[str, object]:
-    """SOL-ExecBench lists `languages` and binds through torch; FlashInfer-Bench binds through TVM-FFI."""
+    """Return the build settings of a C++ solution.
+
+    SOL-ExecBench lists `languages` and binds through torch; FlashInfer-Bench binds through TVM-FFI.
+    """
     binding = spec.get("binding", "torch" if spec.has("languages") else "tvm-ffi")
     if binding.of(str) not in ("torch", "tvm-ffi"):
         binding.fail(f"is {binding.data!r}", "Give torch or tvm-ffi.")
     units = [name for name in tree if name.endswith(csource.UNITS)]
     cuda, options = [name for name in units if name.endswith(".cu")], spec.get("compile_options", {})
     libraries = ["-lcuda", *([] if spec.has("languages") else ["-lcublas"])] if cuda else []
-    defaults = {"cflags": [], "cuda_cflags": ["-O3", "--use_fast_math"] * spec.has("compile_options")}
+    defaults = {"cflags": [], "cuda_cflags": ["-O3", "--use_fast_math"] if spec.has("compile_options") else []}
     split = {"cpp_files": [name for name in units if name not in cuda], "cuda_files": cuda}
     return {
         "binding": binding.data,
@@ -55,7 +58,7 @@ def _native(spec: Node, tree: files.Tree) -> dict[str, object]:
 
 
 def read(path: Path, inputs: int, outputs: int) -> tuple[str, files.Tree]:
-    """The name of the module that has `run`, and all the files."""
+    """Return the name of the module that has `run`, and all the files."""
     if path.suffix.lower() == ".py":
         return "kernel", {"kernel.py": content(path)}
     if path.name.endswith(csource.SUFFIXES):
@@ -71,9 +74,15 @@ def read(path: Path, inputs: int, outputs: int) -> tuple[str, files.Tree]:
     passing, module = spec.get("destination_passing_style", True).of(bool), file.removesuffix(".py").replace("/", ".")
     if file.endswith(".py") and any(_RELATIVE_IMPORT.search(data) or name in _TAKEN for name, data in tree.items()):
         module, tree = f"sources.{module}", {f"sources/{name}": data for name, data in tree.items()}
-    elif module.isidentifier() and function == "run" and _required(tree[file]) == inputs + outputs * passing:
+    elif (
+        module.isidentifier()
+        and function == "run"
+        and _required(tree[file]) == (inputs + outputs if passing else inputs)
+    ):
         return module, tree
-    entry = next(name for name in ("entry" + "_" * count for count in range(len(tree) + 1)) if f"{name}.py" not in tree)
+    entry = "entry"
+    while f"{entry}.py" in tree:
+        entry += "_"
     how = {"module": module} if file.endswith(".py") else {"module": None, **_native(spec, tree)}
     adapter = resources.render(
         "import/entry.py.j2", function=function, destination_passing=passing, literal=repr, **how

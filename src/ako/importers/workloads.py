@@ -1,4 +1,4 @@
-"""A definition's workloads, as cases."""
+"""Turns a definition's workloads into cases."""
 
 import math
 from dataclasses import dataclass, field
@@ -25,7 +25,7 @@ class Workloads:
     traced: bool = False  # in FlashInfer-Bench's form
 
     def _file(self, source: Path, place: str) -> str | None:
-        """How the harness finds a stored input's file. A small one becomes part of the task."""
+        """Return the path by which the harness finds a stored input. A small file is copied into the task."""
         if not (path := layout.blob(source, place)):
             return None
         if path.stat().st_size > _LARGEST_COPY:

@@ -1,4 +1,4 @@
-"""Every call of one function. ako puts `recorded` on it in a copy of its file."""
+"""Records every call of one function. ako puts `recorded` on it in a copy of its file."""
 
 import functools
 import inspect
@@ -32,7 +32,7 @@ class _Seen:
 
 
 def _arguments(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[dict[str, Any], bool]:
-    """The arguments by name, and whether they can be passed that way."""
+    """Return the arguments by name, and whether they can be passed that way."""
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except ValueError:
@@ -61,7 +61,7 @@ class _Recorder:
         self._began, self._own_seconds = 0.0, 0.0
 
     def count_replays(self, torch: Any) -> None:
-        """A call that is captured in a CUDA graph runs once for each replay."""
+        """Count a call that is captured in a CUDA graph once for each replay."""
         kind = torch.cuda.CUDAGraph
         begin, end, replay = kind.capture_begin, kind.capture_end, kind.replay
 
@@ -81,7 +81,10 @@ class _Recorder:
         kind.capture_begin, kind.capture_end, kind.replay = capture_begin, capture_end, counted
 
     def _should_sample(self, seen: _Seen) -> bool:
-        """Looking copies every tensor twice, so it gets rarer as calls repeat, and as there are more kinds of them."""
+        """Decide whether to read this call's values.
+
+        That copies every tensor twice, so it gets rarer as calls repeat.
+        """
         if seen.call.values is not None:
             return seen.eager == 3 or seen.eager.bit_count() == 1
         spaced, larger = len(self._seen) >= _SPACING * self._latest, seen.call.elements > _GROWTH * self._largest
@@ -96,7 +99,7 @@ class _Recorder:
         return True
 
     def _note(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Callable[[], None]:
-        """Count a call that is about to be made. What is returned is to be called after it."""
+        """Count a call that is about to be made. Returns a function to call after it."""
         import torch
 
         from ako.instrument import describe
@@ -135,7 +138,7 @@ class _Recorder:
         return find_writes
 
     def _guarded(self, work: Callable[[], Any]) -> Any:
-        """Whatever goes wrong here, the program goes on."""
+        """Run `work` so that no exception reaches the program, and leave its time out of the model's."""
         with self._program.signals_deferred(), self._lock:
             start = time.perf_counter()  # within the lock, so that waiting threads do not count the same time again
             try:
@@ -187,7 +190,7 @@ def recorded(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def outermost(decorated: Any) -> Any:
-    """A decorator may supply arguments, so the calls that it gets are the ones to make again."""
+    """Record outside a function's decorators, which may supply some of its arguments."""
     return recorded(decorated) if inspect.isfunction(decorated) else decorated
 
 

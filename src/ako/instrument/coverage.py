@@ -1,4 +1,4 @@
-"""Which lines and Triton kernels of the replaced files ran, eagerly or through torch.compile."""
+"""Records which lines and Triton kernels of the replaced files ran, eagerly or through torch.compile."""
 
 import sys
 import threading

@@ -1,4 +1,4 @@
-"""A call's arguments as Python that makes them again, and what their tensors hold."""
+"""Describes a call's arguments as Python that makes them again, and summarises their tensors' values."""
 
 import enum
 import math
@@ -68,9 +68,11 @@ class Description:
         return self._views[view]
 
     def _name(self, thing: Any) -> str:
-        """How to reach a class or a function."""
+        """Return the dotted name by which a class or a function can be imported."""
         module, name = getattr(thing, "__module__", None), getattr(thing, "__qualname__", "")
-        for path in (name, name.rpartition(".")[2]) if module in sys.modules and module != "__main__" else ():
+        importable = module in sys.modules and module != "__main__"
+        paths = [name, name.rpartition(".")[2]] if importable else []
+        for path in paths:
             found: Any = sys.modules[str(module)]
             for part in path.split("."):
                 found = getattr(found, part, None)
@@ -144,7 +146,7 @@ class Description:
 
 
 def fetched(tensor: torch.Tensor) -> torch.Tensor | None:
-    """A dense copy on the CPU, made without a kernel or any memory on the GPU. None if it is too large."""
+    """Return a dense copy on the CPU, made without a kernel or any memory on the GPU. None if it is too large."""
     span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
     if not tensor.numel() or max(span, tensor.numel()) * tensor.itemsize > _LARGEST_READ:
         return None
@@ -161,7 +163,7 @@ def same(first: torch.Tensor, second: torch.Tensor) -> bool:
 
 
 def _is_mask(name: str, values: torch.Tensor) -> bool:
-    """Floats that are added to scores or multiplied into them."""
+    """Tell whether a float tensor is a mask, which is added to scores or multiplied into them."""
     if "mask" in name.lower():
         return True
     masked = values <= _MASKED
@@ -169,7 +171,7 @@ def _is_mask(name: str, values: torch.Tensor) -> bool:
 
 
 def values(name: str, copy: torch.Tensor | None, folder: Path) -> Values:
-    """Indices and masks are packed into a file in `folder`."""
+    """Summarise a tensor's values. Indices and masks are packed into a file in `folder`."""
     if copy is None or copy.is_complex():
         return Values()
     flat = copy.reshape(-1)

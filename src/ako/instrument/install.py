@@ -1,4 +1,4 @@
-"""Setting a process up: the replaced files, Triton's interpreter, and the observers that were asked for."""
+"""Sets a process up: the replaced files, Triton's interpreter, and the observers that were asked for."""
 
 import importlib
 import os
@@ -15,7 +15,7 @@ from ako.worker.loading.overlay import Overlay
 
 
 class _Replacing(Overlay):
-    """Steps in only for the replaced files. Everything else is found as usual."""
+    """Overlays only the replaced files. Everything else is found as usual."""
 
     def __init__(self, program: Program) -> None:
         super().__init__([], program.replaced)
@@ -41,7 +41,7 @@ class _Replacing(Overlay):
 
 
 def _restart_replaced_script(program: Program, overlay: Overlay) -> None:
-    """A script is not imported, so start again with its stand-in."""
+    """Restart the process on the stand-in of a replaced script, which no import hook can reach."""
     script = os.path.realpath(sys.argv[0]) if getattr(sys, "argv", None) else ""
     if script in overlay.replaced:
         start = sys.orig_argv.index(sys.argv[0], 1)
@@ -59,7 +59,7 @@ def _patch_interpreter(program: Program) -> None:
 
 
 def install(replaced: dict[str, str], observers: list[str], folder: str, source_dirs: list[str]) -> None:
-    """An observer is a module of this package with a function `observe`."""
+    """Instrument this process. An observer is a module of this package with a function `observe`."""
     program = Program(folder, replaced)
     sys.meta_path.insert(0, overlay := _Replacing(program))
     _restart_replaced_script(program, overlay)

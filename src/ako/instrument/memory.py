@@ -1,4 +1,4 @@
-"""The most memory that a process held: torch's tensors on the GPU, or without one its resident size."""
+"""Records a process's peak memory: torch's tensors on the GPU, or without one its resident size."""
 
 import os
 import sys

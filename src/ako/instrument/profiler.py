@@ -1,4 +1,4 @@
-"""The time of every kernel of a process, by torch's profiler. Without a GPU, that of every operator on the CPU.
+"""Times every kernel of a process by torch's profiler, or without a GPU every operator on the CPU.
 
 The profiler is started anew for each report. On a GPU those come every few seconds, so its records never pile up.
 """
@@ -52,7 +52,7 @@ class Profiler:
             self.displaced = True
 
     def _may_switch(self) -> bool:
-        """Stopping waits for the GPU, which would spoil a graph's capture."""
+        """Tell whether the profiler may be stopped now. That waits for the GPU, which would spoil a graph's capture."""
         return threading.current_thread() is threading.main_thread() and not (
             ON_GPU and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
         )
@@ -85,7 +85,7 @@ class Profiler:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """`totals` is up to date within the block, and nothing that runs in it counts."""
+        """Pause profiling, and bring `totals` up to date."""
         with self._program.signals_deferred():
             if switches := self._may_switch():
                 self._stop()

@@ -1,4 +1,4 @@
-"""The process that is observed: what it does, and getting its report out however it ends."""
+"""The observed process: logs its events, and gets its report out however it ends."""
 
 import atexit
 import json
@@ -62,7 +62,7 @@ class Program:
 
     @contextmanager
     def signals_deferred(self) -> Iterator[None]:
-        """ako's signals wait for the end of the block. Only the main thread ever gets them."""
+        """Defer ako's signals to the end of the block. Only the main thread ever gets them."""
         if self._busy or threading.current_thread() is not threading.main_thread():
             yield
             return
@@ -82,7 +82,7 @@ class Program:
                 self._mailbox.leave({name: report() for name, report in self._observers.items()})
 
     def _on_signal(self, number: int, _: object) -> None:
-        """It may interrupt a function of torch.compile's, which would trace whatever Python is called from there."""
+        """Report on a signal, with torch.compile's frame hook off so that the handler is not traced."""
         if self._busy:
             self._waiting |= {number}
             return
@@ -102,7 +102,7 @@ class Program:
         self.report()
 
     def _watch_endings(self) -> None:
-        """multiprocessing ends its children by os._exit, and servers kill theirs."""
+        """Report before os._exit and before a kill too: multiprocessing and servers end their children that way."""
         leave, kill, killpg = os._exit, os.kill, os.killpg
 
         def exit_now(status: int) -> None:

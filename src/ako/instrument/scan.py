@@ -1,4 +1,4 @@
-"""Every kernel of a process with its time, and where Triton's were launched from."""
+"""Records every kernel of a process with its time, and where the Triton kernels were launched."""
 
 import collections
 import os
@@ -15,7 +15,7 @@ _AKO = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def _site() -> tuple[str, str, int]:
-    """The innermost frame that is neither Triton's, torch's nor ako's."""
+    """Return the innermost frame that is neither Triton's, torch's nor ako's."""
     libraries = [os.path.dirname(sys.modules[name].__file__ or "") + os.sep for name in ("triton", "torch")]
     frame: FrameType = sys._getframe()
     while frame.f_back and frame.f_code.co_filename.startswith((_AKO, *libraries)):

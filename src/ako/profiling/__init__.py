@@ -1,1 +1,1 @@
-"""Files that other programs write: profiles, traces, and a model's times and images."""
+"""Reads profiles, traces and a model's reported times, and diagnoses bottlenecks."""

@@ -1,4 +1,4 @@
-"""From a launch's counters to its bottleneck, and what to try."""
+"""Names a launch's bottleneck from its counters, and suggests what to try."""
 
 from dataclasses import replace
 

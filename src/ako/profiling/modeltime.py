@@ -1,4 +1,4 @@
-"""A model's time, from SGLang's perf dump, a JSON field or a regular expression on its output."""
+"""Reads a model's time from SGLang's perf dump, a JSON field or a regular expression on its output."""
 
 import json
 import math
@@ -17,7 +17,7 @@ _PRINTED = re.compile(r"\b((?:[A-Za-z_]+ ){0,2}[A-Za-z_]+)[:=]? *\d[\d,]*(?:\.\d
 
 
 def places(folder: Path) -> dict[str, str]:
-    """The variables of one run of a model, which writes into `folder`."""
+    """Return the variables of one run of a model, which writes into `folder`."""
     (folder / "output").mkdir(parents=True)
     return {
         "AKO_PERF_DUMP": str(folder / "perf.json"),
@@ -27,7 +27,7 @@ def places(folder: Path) -> dict[str, str]:
 
 
 def _at(data: Any, path: str) -> Any:
-    """`steps.0.time`. A key may hold dots itself."""
+    """Look up a path such as `steps.0.time`. A key may hold dots itself."""
     if isinstance(data, list):
         data = {str(key): item for index, item in enumerate(data) for key in (index, index - len(data))}
     if not isinstance(data, dict):
@@ -37,7 +37,7 @@ def _at(data: Any, path: str) -> Any:
 
 
 def _field(path: str, dump: Path, output: str) -> Any:
-    """From the last JSON value that has it, in the file or else in the output."""
+    """Read a field from the last JSON value that has it, in the file or else in the output."""
     path, decode = re.sub(r"\[(-?\d+)\]", r".\1", path).strip("$."), json.JSONDecoder().raw_decode
     data = files.read(dump) or b""
     for text in (data.decode(json.detect_encoding(data), "replace"), output):
@@ -70,7 +70,9 @@ def read(metric: Metric, dump: Path, output: str) -> perfdump.PerfDump:
 
 
 def guess(output: str, dump: Path) -> dict[str, str] | None:
-    """The keys of validate.model that read a run's time, if it wrote a perf dump or printed just one kind of time."""
+    """Return the keys of validate.model that read a run's time, if it wrote a perf dump or printed just one kind of
+    time.
+    """
     with suppress(SetupError):
         perfdump.read(dump)
         return {}

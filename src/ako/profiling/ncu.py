@@ -1,7 +1,8 @@
-"""Nsight Compute: how to call it, and how to read what it says."""
+"""Runs Nsight Compute, and parses its reports."""
 
 import csv
 import io
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -41,7 +42,7 @@ _SCALES = {"ns": 1e-3, "nsecond": 1e-3, "ms": 1e3, "msecond": 1e3, "s": 1e6, "se
 
 
 def wrapper(ncu: str, report: Path) -> list[str]:
-    """The words to put before a program that marks its launches with cudaProfilerStart and cudaProfilerStop."""
+    """Return the ncu command line for a program that marks its launches with cudaProfilerStart and cudaProfilerStop."""
     sections = [word for section in _SECTIONS for word in ("--section", section)]
     options = ["--profile-from-start", "off", "--clock-control", "none", "--launch-count", "64", "--force-overwrite"]
     return [ncu, *options, *sections, "--metrics", ",".join(_EXTRA), "--export", str(report).replace("%", "%%")]
@@ -60,12 +61,12 @@ def require_report(output: str, report: Path) -> None:
 
 
 def read(path: Path) -> list[Launch]:
-    """The launches in a .ncu-rep file, or in a CSV export of one."""
+    """Return the launches in a .ncu-rep file, or in a CSV export of one."""
     if not path.is_file():
         raise SetupError(f"There is no file {path}.", "Name a .ncu-rep file, or a CSV export of one.")
     if path.suffix != ".ncu-rep":
         data = path.read_bytes()
-        return parse(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace"))
+        return parse(data.decode(json.detect_encoding(data), "replace"))
     ncu = machine.tool("ncu")
     if not ncu:
         raise SetupError("Reading a .ncu-rep file needs ncu.", "Install Nsight Compute, or export the report as CSV.")
@@ -83,7 +84,10 @@ def read(path: Path) -> list[Launch]:
 
 
 def parse(text: str) -> list[Launch]:
-    """The launches in the CSV of ncu's raw or details page. Whatever the program printed around it is skipped."""
+    """Return the launches in the CSV of ncu's raw or details page.
+
+    Whatever the program printed around it is skipped.
+    """
     start = re.search(r'^"?ID"?,.*Kernel Name', text, re.M)
     lines = io.StringIO(text[start.start() :] if start else "")
     rows = list(csv.DictReader(line for line in lines if not line.startswith("==")))

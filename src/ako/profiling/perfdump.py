@@ -1,4 +1,4 @@
-"""SGLang's perf dump."""
+"""Parses SGLang's perf dump."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""A trace of torch.profiler, plain or gzipped. It is read as a stream, since it may be larger than the memory."""
+"""Parses a trace of torch.profiler, plain or gzipped. It is streamed, since it may be larger than memory."""
 
 import gzip
 import io
@@ -27,7 +27,6 @@ _LIBRARY = re.compile(
     r"(^|/)(triton/(runtime|compiler|backends|testing)|torch/(_\w+|utils)|ako/(worker|instrument))[/.]"
 )
 _TRITON_LAUNCH = re.compile(r"(^|/)triton/runtime/jit\.py\(\d+\): run")
-_MARKS = {b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}
 
 
 class _CutShort(Exception):
@@ -43,7 +42,7 @@ class Kernels:
 
 
 class _Values:
-    """JSON, a value or a bracket at a time."""
+    """Reads JSON incrementally, a value or a bracket at a time."""
 
     def __init__(self, stream: IO[str], on_piece: Callable[[], None]) -> None:
         self._stream, self._on_piece, self._text, self._at = stream, on_piece, "", 0
@@ -90,10 +89,10 @@ class _Unzipped(gzip.GzipFile):
 
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[IO[str], Callable[[], float]]]:
-    """The text, and a function that tells how much of it has been read."""
+    """Open the trace as text. Also yields a function that tells how much of it has been read."""
     with path.open("rb") as raw:
         data: Any = _Unzipped(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
-        encoding = _MARKS.get(data.peek(2)[:2], "utf-8-sig")
+        encoding = json.detect_encoding(data.peek(4)[:4])
         size = path.stat().st_size
         yield io.TextIOWrapper(data, encoding, "replace", ""), lambda: raw.tell() / size if size else 0.0
 
@@ -128,7 +127,7 @@ def _correlation(event: dict[str, Any]) -> float:
 
 
 def _sites(events: Iterator[dict[str, Any]], launches: dict[str, tuple[float, float]]) -> dict[str, Site]:
-    """For each launch that Triton made, the innermost function round it that is not a library's."""
+    """Find, for each Triton launch, the innermost enclosing function that is not a library's."""
     innermost: dict[str, tuple[float, Site]] = {}
     by_triton = set()
     for event in (event for event in events if event.get("cat") == "python_function"):

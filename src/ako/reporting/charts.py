@@ -117,7 +117,7 @@ def by_case(cases: list[CaseResult]) -> Chart | None:
 
 
 def roofline(cases: list[CaseResult]) -> Chart | None:
-    """Operations against intensity where the task counts them, and otherwise bandwidth against size."""
+    """Plot FLOP/s against arithmetic intensity if the task counts FLOPs, and otherwise bandwidth against size."""
     timed = [(number, c) for number, c in enumerate(cases, 1) if c.gbps and c.bytes and c.speedup]
     if not timed:
         return None
@@ -147,6 +147,9 @@ def roofline(cases: list[CaseResult]) -> Chart | None:
     legend, roof = {"dropped": "baseline", "kept": "solution, with its case's number"}, []
     if copy:
         roof = [(at, min(at * copy / 1e3, product) if counted else copy) for at in (x.low, *ridge, x.high)]
-        legend["roof"] = f"a large copy, {copy:,.0f} GB/s" + f"; a large product, {product:,.0f} TFLOP/s" * bool(ridge)
+        marks = [Mark("roof", roof), *marks]
+        legend["roof"] = f"a large copy, {copy:,.0f} GB/s"
+        if ridge:
+            legend["roof"] += f"; a large matmul, {product:,.0f} TFLOP/s"
     y = _logarithmic("TFLOP/s" if counted else "GB/s", [*ys, *(rate for _, rate in roof)], _HEIGHT - _BOTTOM, _TOP)
-    return Chart("Roofline", x, y, [Mark("roof", roof)] * bool(roof) + marks, legend)
+    return Chart("Roofline", x, y, marks, legend)

@@ -1,4 +1,4 @@
-"""Figures and users' text, as they are written in the terminal and in Markdown."""
+"""Formats figures and users' text for the terminal and for Markdown."""
 
 import os
 import re
@@ -37,7 +37,7 @@ _PROFILE_ROWS = (
 
 
 def markdown(text: object) -> str:
-    """One line that renders as `text`, in a table's cell too."""
+    """Escape `text` as one line of Markdown, which is safe in a table's cell too."""
     line = " ".join(str(text).split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return _MARKUP.sub(r"\\\1", line)
 
@@ -90,12 +90,12 @@ def interval(bounds: tuple[float, float] | None, fine: bool = False) -> str:
 
 
 def gain(speedup: float, bounds: tuple[float, float] | None) -> str:
-    """A model's, which needs one more digit than a kernel's: `1.012x (1.011 - 1.013)`"""
+    """Format a model's speedup, which needs one more digit than a kernel's: `1.012x (1.011 - 1.013)`."""
     return f"{speedup:.3f}x ({interval(bounds, True)})"
 
 
 def change(case: CaseResult) -> str:
-    """`rows=38 bf16: 3.10 µs to 2.05 µs, 1.51x (1.50 - 1.53)`"""
+    """Format a case's result: `rows=38 bf16: 3.10 µs to 2.05 µs, 1.51x (1.50 - 1.53)`."""
     times = " to ".join(durations(case.baseline_us, case.solution_us))
     return f"{label(case.case)}: {times}, {ratio(case.speedup)} ({interval(case.interval)})"
 
@@ -109,7 +109,7 @@ def mean(bench: Bench) -> str:
 
 
 def prediction(found: Prediction) -> str:
-    """`1.012x (1.011 - 1.013), as its 96 calls take 1200 µs less, of 101 ms in all`"""
+    """Format a prediction: `1.012x (1.011 - 1.013), as its 96 calls take 1,200 µs less, of 101 ms in all`."""
     difference = f"{duration(abs(found.saved_us))} {'less' if found.saved_us > 0 else 'more'}"
     change = f"its {count(found.calls, 'call')} {'takes' if found.calls == 1 else 'take'} {difference}"
     if not found.speedup:
@@ -125,14 +125,14 @@ def kernels(*sides: list[str]) -> list[str]:
 
 
 def checked(bench: Bench) -> str:
-    """`4 cases, 64 grid points and 37 generated inputs`"""
+    """Count what passed: `4 cases, 64 grid points and 37 generated inputs`."""
     counts = (sum(bool(case.correct) for case in bench.cases), bench.grid_passed, bench.generated_passed)
     parts = [count(n, noun) for n, noun in zip(counts, ("case", "grid point", "generated input"), strict=True) if n]
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]])) or "that input"
 
 
 def case_cells(case: CaseResult) -> dict[str, str]:
-    """A case's row, by the titles of the columns."""
+    """Return a case's row, by the titles of the columns."""
     baseline, solution, launch = durations(case.baseline_us, case.solution_us, case.launch_us.get("solution"))
     return {
         "case": label(case.case),
@@ -151,7 +151,7 @@ def case_cells(case: CaseResult) -> dict[str, str]:
 
 
 def case_rows(bench: Bench) -> tuple[list[str], list[list[str]]]:
-    """The header and the rows of a report's table of cases, without the columns that would be empty."""
+    """Return the header and the rows of a report's table of cases, without the columns that would be empty."""
     rows = [{title: cell or "-" for title, cell in case_cells(case).items()} for case in bench.cases]
     filled = [title for title in rows[0] if any(row[title] != "-" for row in rows)]
     titles = [title for title in filled if title not in ("TFLOP/s", "launch")]
@@ -183,7 +183,7 @@ def machine(identity: dict[str, str]) -> str:
 
 
 def gate_rows(validation: Validation, inner: str) -> list[tuple[str, Gate]]:
-    """The gates, then under titles in the form of `inner` the model's checks that its own row does not tell."""
+    """List the gates, then the model's checks that its own row does not show, titled by the format `inner`."""
     checks = validation.model.checks if validation.model else []
     told = validation.gates[-1].detail
     return [(gate.name, gate) for gate in validation.gates] + [
@@ -192,7 +192,7 @@ def gate_rows(validation: Validation, inner: str) -> list[tuple[str, Gate]]:
 
 
 def profile_rows(launches: list[Launch]) -> list[list[str]]:
-    """A row for each thing that is known of any launch: its title, then a cell for each launch."""
+    """Return a row for each thing that is known of any launch: its title, then a cell for each launch."""
     titles = shortened({launch.kernel: plain_name(launch.kernel) for launch in launches}, _KERNEL_WIDTH)
     rows = [["kernel", *(titles[launch.kernel] for launch in launches)]]
     for title, name, style in _PROFILE_ROWS:
@@ -208,7 +208,7 @@ def main_launch(launches: list[Launch]) -> Launch:
 
 
 def speedup(result: Result | None) -> float | None:
-    """One figure for a task. A search's is over the settings that it began with."""
+    """Return one speedup for a task. For a search, it is over the settings that it began with."""
     if isinstance(result, Tuning):
         found = [choice.speedup for choice in result.choices if choice.speedup]
         return stats.geometric_mean(found) if found else None

@@ -1,4 +1,4 @@
-"""One worker, from its start to its end: the request, its events, and the time limit."""
+"""Talks to one worker: sends the job, reads its events, and enforces the time limit."""
 
 import json
 import secrets
@@ -85,7 +85,7 @@ def _accept(listener: socket.socket, child: "subprocess.Popen[bytes]") -> socket
 def _directly(
     command: Sequence[str], job: Job, env: Mapping[str, str], timeout: float, output: Output, patient: bool
 ) -> Generator[object, None, None]:
-    """`patient` waits for the command's own end, as a profiler needs in order to write its report."""
+    """Run a job in a new process. `patient` waits for its own exit, which a profiler needs to write its report."""
     token = secrets.token_hex(8)
     path = fork_server.folder() / f"{secrets.token_hex(5)}.job"
     with ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""The fork servers that keep torch and Triton imported between commands: finding, starting and stopping them."""
+"""Finds, starts and stops the fork servers, which keep torch and Triton imported between commands."""
 
 import os
 import resource
@@ -35,7 +35,7 @@ _READ_EARLY = (
 
 
 def folder() -> Path:
-    """A folder that only this user can enter."""
+    """Return a folder that only this user can enter."""
     path = Path(os.environ.get("AKO_RUNTIME_DIR") or f"/tmp/ako-{os.getuid()}")
     if not path.is_absolute() or len(os.fsencode(path)) > _LONGEST_FOLDER:
         raise SetupError(f"{path} cannot hold a socket.", "Set AKO_RUNTIME_DIR to a short, absolute path.")
@@ -54,7 +54,7 @@ def _limits() -> list[object]:
 
 
 def _name(python: str, env: Mapping[str, str]) -> tuple[str, str]:
-    """A hash of the environment that a server is for, and one of the code that it would import today."""
+    """Return a hash of the environment that a server is for, and one of the code that it would import today."""
     early = sorted(item for item in env.items() if item[0].startswith(_READ_EARLY))
     version, search = machine.search_path(python)
     stamps = []
@@ -83,7 +83,7 @@ def _idle_seconds() -> float:
 
 
 def connect(python: str, env: Mapping[str, str]) -> socket.socket | None:
-    """A connection to this environment's server, which is started if need be. None if servers are turned off."""
+    """Return a connection to this environment's server, which is started if need be. None if servers are turned off."""
     if machine.flag("AKO_NO_SERVER"):
         return None
     family, code = _name(python, env)
@@ -145,7 +145,7 @@ def running() -> int:
 
 
 def stop() -> int:
-    """A server ends when its socket is gone, after any job that it is running."""
+    """Stop the servers by removing their sockets. Each finishes the job that it is running."""
     count, deadline = running(), time.monotonic() + 5
     for path in folder().glob("*.server"):
         path.unlink(missing_ok=True)

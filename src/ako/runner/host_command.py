@@ -1,4 +1,4 @@
-"""A user's shell commands, run in the host. Values reach them through the environment, never through their text."""
+"""Runs a user's shell commands in the host. Values reach them through the environment, never through their text."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Running a user's program unchanged, with some of its files replaced and ako's observers in each Python process."""
+"""Runs a user's program unchanged, with some of its files replaced and ako's observers in each Python process."""
 
 import json
 import os
@@ -37,7 +37,7 @@ class Observed:
 
 
 def users_python() -> str:
-    """The interpreter that `python` means in the user's shell if it has torch, and otherwise ako's own."""
+    """Return the interpreter that `python` means in the user's shell if it has torch, and otherwise ako's own."""
     found = shutil.which("python") or shutil.which("python3")
     if found and Path(found).parent != Path(sys.executable).parent and "torch" in machine.versions(found):
         return found
@@ -55,16 +55,16 @@ def run(
     values: Mapping[str, str] | None = None,
     source_dirs: Sequence[Path] = (),
 ) -> Observed:
-    """Nothing is written beside the program.
+    """Run a program under instrumentation, without writing anything beside it.
 
-    `replaced` maps a file to the one that is imported or compiled in its stead, and `homes` are the folders that hold
-    the C++ sources round them.
+    `replaced` maps a file to the one that is imported, compiled or read in its place. `source_dirs` hold the C++
+    sources that a build may include.
     """
     with tempfile.TemporaryDirectory() as folder, process.Output(_KEPT_OUTPUT) as output:
         mailbox, log = Mailbox(Path(folder)), Path(folder, "events")
         log.touch()
         settings = {"replaced": replaced or {}, "observers": list(observers), "folder": folder}
-        settings["source_dirs"] = [str(home) for home in source_dirs]
+        settings["source_dirs"] = [str(folder) for folder in source_dirs]
         search = [
             fork_server.LAUNCHER.parents[1] / "instrument" / "hook",
             *roots,

@@ -1,1 +1,1 @@
-"""One file for each stage. A stage takes a task and returns a record; it never prints."""
+"""The stages, a module or package for each command. A stage takes a task and returns a record; it never prints."""

@@ -1,4 +1,4 @@
-"""Taking one more file of the host into a task."""
+"""Takes one more file of the host into a task."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from ako.task.transaction import Change, changing
 
 
 def _locate(host: Host, given: Path) -> Path:
-    """The path as typed from here, or else as seen from the host's root."""
+    """Resolve a path from the current folder, or else from the host's root."""
     given = files.typed(given)
     inside = [path for path in (given.resolve(), (host.path / given).resolve()) if path.is_relative_to(host.path)]
     if not inside or ".git" in inside[0].relative_to(host.path).parts:

@@ -1,4 +1,4 @@
-"""One stage on several tasks. A task that fails, or is broken, stops no other."""
+"""Runs one stage on several tasks. A task that fails, or is broken, stops no other."""
 
 import threading
 import time
@@ -14,7 +14,7 @@ from ako.executors import child_process
 from ako.git import urls
 from ako.reporting import formatting
 from ako.task import Task, load
-from ako.task.load import home
+from ako.task.load import task_folder
 
 Stage = Callable[[Task, Progress, executors.Executor], Result]
 _NAMED = 5
@@ -66,7 +66,7 @@ def _groups(items: list[Item]) -> list[Group]:
 
 
 def run(given: Sequence[Path], stage: Stage, progress: Progress, gpus: str | None, ray: str | None) -> Batch:
-    folders = list(dict.fromkeys(map(home, given)))
+    folders = list(dict.fromkeys(map(task_folder, given)))
     if not any(folder.is_dir() for folder in folders):
         raise SetupError(f"There is no folder {files.shown(folders[0])}.", "Name each task's folder.")
     progress.step("Starting Ray" if ray else "Starting")

@@ -1,4 +1,4 @@
-"""The whole workflow on a bundled host, with no network."""
+"""Runs the whole workflow on a bundled host, with no network."""
 
 from pathlib import Path
 
@@ -18,7 +18,7 @@ _FUSED = ("tinydit/block.py", "tinydit/kernels/norm_modulate.py")
 
 
 def build(folder: Path, progress: Progress, fusion: bool = False) -> tasks.Task:
-    """A canonical repository, a fork of it, a clone of the fork, and a task with a better kernel."""
+    """Create a canonical repository, a fork of it, a clone of the fork, and a task with a better kernel."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise SetupError(f"{folder} is not empty, and ako overwrites nothing.", "Name another folder: ako demo DIR")
     folder = folder.resolve()

@@ -1,4 +1,4 @@
-"""One verdict on a KernelBench solution, without a task of the user's: what AKO4ALL's bench.py is asked for."""
+"""Judges a KernelBench solution in a temporary task, in place of AKO4ALL's bench.py."""
 
 import re
 import shlex
@@ -22,7 +22,7 @@ _OWN_TASK = "Fix the problem. For other settings, make a task of it: ako init --
 
 
 def _renamed(text: str, folder: str, source: Path) -> str:
-    """A message about the temporary task, in terms of the file that its model.py was."""
+    """Rewrite a message about the temporary task in terms of the user's own file."""
     text = "\n".join(line for line in text.splitlines() if not line.startswith(f"{folder}/harness.py"))
     text = text.replace(f"{folder}/", "").replace(", which `mutates` does not list", "")
     return re.sub(r"(?<![\w/])(?:solution/|input/)?model\.py\b", lambda _: files.shown(source), text)
@@ -37,7 +37,7 @@ def run(
     wall_clock: bool = False,
     timeout: float = TIMEOUT,
 ) -> Evaluation:
-    """A problem that is broken fails like a solution that is, as it does in bench.py."""
+    """Judge a solution. A broken problem fails like a wrong solution, as it does in bench.py."""
     try:
         draft = kernelbench.read(reference, solution, dtype, vary=False)
     except SetupError as error:
@@ -68,7 +68,7 @@ def run(
 
 
 def self_test(progress: Progress, timeout: float = TIMEOUT) -> Evaluation:
-    """A bundled problem: its right solution must pass, and its wrong one fail."""
+    """Judge a bundled problem, whose right solution must pass and whose wrong one must fail."""
     folder = resources.ROOT / "import" / "self_test"
     right, wrong = (run(folder / "problem.py", folder / n, progress, timeout=timeout) for n in ("right.py", "wrong.py"))
     if wrong.verdict != "wrong" and not right.error:

@@ -1,4 +1,4 @@
-"""Before any work: clean repositories that follow their canonical upstream, and a look at the machine."""
+"""Checks that the repositories are clean and follow their canonical upstream, and surveys the machine."""
 
 import os
 import sys

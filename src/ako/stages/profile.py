@@ -1,4 +1,4 @@
-"""Profiling both sides with Nsight Compute, or asking the compiler where there is no GPU."""
+"""Profiles both sides with Nsight Compute, or asks the compiler where there is no GPU."""
 
 import math
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The pull request's text, and the same as a page. Both hold only fresh evidence, and say what is missing."""
+"""Writes the pull request's text, and the same as a page. Both hold only fresh evidence, and say what is missing."""
 
 import base64
 from dataclasses import replace
@@ -54,7 +54,7 @@ def _subject(task: Task, versions: Versions, port: Port | None) -> str | None:
 
 
 def _pictures(task: Task, validation: Validation | None) -> dict[str, bytes]:
-    """The model's images that are still there, by their path in its result."""
+    """Return the model's images that are still there, by their path in its result."""
     outputs = validation.model.outputs if validation and validation.model else []
     found = {path: files.read(task.path / path) for output in outputs for path in output.images}
     return {path: data for path, data in found.items() if data}

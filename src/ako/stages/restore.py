@@ -12,7 +12,7 @@ from ako.task.history import History
 
 
 def _choose(task: Task, entries: list[Entry], which: str) -> Entry | None:
-    """The entry that `which` names. None stands for the baseline."""
+    """Return the entry that `which` names. None stands for the baseline."""
     if which == "best":
         if not history.iterations(entries):
             raise SetupError("There is no iteration yet.", f"Log one: {task.command('bench -m HYPOTHESIS')}")

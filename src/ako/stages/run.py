@@ -1,4 +1,4 @@
-"""Every stage in order, up to the first refusal. Evidence that is still fresh is used again."""
+"""Runs every stage in order, up to the first refusal. A fresh bench or profile is reused."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Ranking a model's kernels by their time, from a run or from a trace."""
+"""Ranks a model's kernels by their time, from a run or from a trace."""
 
 import ast
 import math
@@ -35,7 +35,7 @@ def _ranked(totals: dict[str, list[float]], sites: dict[str, Site]) -> tuple[lis
 
 
 def _next(kernels: list[Hot], command: str | None) -> str:
-    """The command that makes a task of the hottest kernel that ako can take."""
+    """Return the command that makes a task of the hottest kernel that ako can take."""
     for site in (kernel.launched_by for kernel in kernels):
         if (
             site
@@ -96,10 +96,11 @@ def _python_files(folder: Path, pattern: str) -> list[Path]:
 
 
 def _by_name(names: list[str]) -> dict[str, Site]:
-    """Launches in the repository here, of those of `names` that it defines as Triton kernels."""
+    """Find the launch sites of the named Triton kernels in the current repository's sources."""
     kernels: dict[str, Path] = {}
     found: dict[str, list[Site]] = {}
-    for path in _python_files(Path.cwd(), "|".join(names)) if names else ():
+    paths = _python_files(Path.cwd(), "|".join(names)) if names else []
+    for path in paths:
         with suppress(SyntaxError, ValueError, OSError):
             text = path.read_bytes()
             mentioned = [name for name in names if name.encode() in text]
@@ -117,7 +118,7 @@ def _by_name(names: list[str]) -> dict[str, Site]:
 
 
 def _located(site: Site, guess: Site | None) -> Site:
-    """A trace names a file from the import root of the machine that recorded it."""
+    """Find a site's file here. A trace names it from the import root of the machine that recorded it."""
     if guess and guess.function.rpartition(".")[2] == site.function and guess.file.endswith(os.sep + site.file):
         return replace(guess, seen=True)
     return replace(site, file=os.path.abspath(site.file)) if os.path.isfile(site.file) else site

@@ -1,4 +1,4 @@
-"""Searching the launch parameters, and writing the winners into the solution."""
+"""Searches the launch parameters, and writes the winners into the solution."""
 
 import base64
 import functools
@@ -21,7 +21,7 @@ from ako.task.history import History
 
 
 def _search(task: Task, solution: files.Tree, search: Search, progress: Progress, on_gpu: bool) -> jobs.JobResult:
-    """A configuration that ends its worker is recorded, and a new worker goes on without it."""
+    """Run the search. A configuration that ends its worker is recorded, and a new worker goes on without it."""
     deadline, sides = time.monotonic() + search.seconds, {"baseline": task.baseline(), "solution": solution}
     while True:
         job = jobs.for_task(TuneJob, task, sides, search=search, interprets=on_gpu)
@@ -79,8 +79,9 @@ def _tune(
 ) -> Tuning:
     started = time.monotonic()
     solution, store = task.solution(), History(task.path)
-    for old in store.folder("tuning").glob("*.jsonl") if fresh else ():
-        old.unlink(missing_ok=True)
+    if fresh:
+        for old in store.folder("tuning").glob("*.jsonl"):
+            old.unlink(missing_ok=True)
     earlier = next((found.autotuned for found in store.latest("tune", Tuning) if found.autotuned), [])
     work = functools.partial(_measured, solution=solution, search=Search(task.tune, budget, timeout, "", earlier))
     result, known = executor.run(work, task, progress)

@@ -9,7 +9,7 @@ from ako.common import files
 from ako.common.errors import Refusal, SetupError
 from ako.common.records.common import Progress
 from ako.git import urls
-from ako.git.repo import Repo, enclosing
+from ako.git.repo import Repo, enclosing, remote_urls
 from ako.task import Task
 
 AKO4ALL = "AKO4ALL"
@@ -20,11 +20,11 @@ _AKO4ALL_URL = "https://github.com/TongmingLAIC/AKO4ALL.git"
 class Named:
     """The repositories of a task, each with its canonical URL."""
 
-    home: tuple[Repo, str] | None  # the one that the task sits in
+    enclosing: tuple[Repo, str] | None  # the one that the task sits in
     host: tuple[Repo, str] | None
 
     def each(self) -> list[tuple[Repo, str]]:
-        return [pair for pair in (self.home, self.host) if pair]
+        return [pair for pair in (self.enclosing, self.host) if pair]
 
 
 def ako4all_url() -> str:
@@ -32,12 +32,11 @@ def ako4all_url() -> str:
 
 
 def ako4all_root(folder: Path) -> Path | None:
-    """The AKO4ALL checkout that holds `folder`, known by its name, its files or its remotes."""
+    """Return the AKO4ALL checkout that holds `folder`, known by its name, its files or its remotes."""
     root = enclosing(folder)
     if root is None:
         return None
-    remotes = [line for line in (files.read(root / ".git" / "config") or b"").lower().splitlines() if b"url =" in line]
-    by_remote = any(line.rstrip(b"/ \r").removesuffix(b".git").endswith(b"/ako4all") for line in remotes)
+    by_remote = any(str(url).lower().rstrip("/").removesuffix(".git").endswith("/ako4all") for url in remote_urls(root))
     by_files = (root / "TASK.md").is_file() and (root / "bench-wrapper.sh").is_file()
     return root if root.name.lower() == AKO4ALL.lower() or by_remote or by_files else None
 

@@ -17,7 +17,7 @@ _WARM_SERVER = b"/ako/worker/launch.py\0serve\0"  # other commands may be using 
 
 
 def _children() -> list[int]:
-    """Orphans become this process's children."""
+    """List this process's children, which include every orphan below it."""
     found = []
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as stat:

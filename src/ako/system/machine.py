@@ -1,4 +1,4 @@
-"""The machine: its GPU, libraries and NVIDIA tools, all found without importing torch."""
+"""Finds the machine's GPU, libraries and NVIDIA tools, without importing torch."""
 
 import functools
 import json
@@ -52,7 +52,7 @@ def _nvml() -> Any:
 
 
 def uuids() -> list[str]:
-    """Every GPU of the machine, in nvidia-smi's order."""
+    """List every GPU of the machine, in nvidia-smi's order."""
     if nvml := _nvml():
         with suppress(nvml.NVMLError):
             return [
@@ -67,7 +67,7 @@ def _named(name: str, known: list[str]) -> str | None:
 
 
 def chosen_gpus(listed: str, known: list[str]) -> list[str]:
-    """Those of the `known` UUIDs that --gpus means. Its numbers count the visible GPUs, as torch's do."""
+    """Select the UUIDs that --gpus names. Its numbers count the visible GPUs, as torch's do."""
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         known = [uuid for name in visible.split(",") if (uuid := _named(name.strip(), known))]
     if not known:
@@ -82,7 +82,7 @@ def chosen_gpus(listed: str, known: list[str]) -> list[str]:
 
 @contextmanager
 def _nvml_device() -> Iterator[tuple[Any, Any]]:
-    """NVML and the first visible GPU, or None for both. A query that the GPU does not support ends the block."""
+    """Yield NVML and the first visible GPU, or None for both. A query that the GPU does not support ends the block."""
     nvml, handle = _nvml(), None
     wanted = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
     if not nvml or not wanted:
@@ -95,7 +95,7 @@ def _nvml_device() -> Iterator[tuple[Any, Any]]:
 
 
 def gpu() -> Gpu | None:
-    """The GPU that a worker will use."""
+    """Return the GPU that a worker will use."""
     memory, pids = 0, []
     with _nvml_device() as (nvml, device):
         if nvml:
@@ -109,13 +109,13 @@ def gpu() -> Gpu | None:
 
 
 def gpu_lock(on_wait: Callable[[str], None]) -> AbstractContextManager[None]:
-    """The GPU for a user's program alone."""
+    """Lock the GPU exclusively, for a user's program."""
     device = gpu()
     return locks.gpu(device.uuid if device else None, True, lambda: on_wait("Waiting for the GPU lock"))
 
 
 def _ours(pid: int) -> bool:
-    """Whether a process is a worker of ako's. Those take turns, and so disturb no measurement."""
+    """Tell whether a process is a worker of ako's. Those take the GPU lock, and so disturb no measurement."""
     try:
         command = Path(f"/proc/{pid}/cmdline").read_bytes()
         return b"ako/worker/launch.py" in command or not command  # one that is ending has none
@@ -134,7 +134,7 @@ def throttling_warning() -> list[str]:
 
 @functools.cache
 def search_path(python: str) -> tuple[str, list[str]]:
-    """An interpreter's version and sys.path."""
+    """Return an interpreter's version and sys.path."""
     if python == sys.executable:
         return platform.python_version(), sys.path[1:]
     done = process.run([python, "-c", _SEARCH_PATH], Path("/"), os.environ, 60)
@@ -165,7 +165,7 @@ def versions(python: str) -> dict[str, str]:
 
 
 def identity(python: str) -> dict[str, str]:
-    """What a measurement depends on, of this machine."""
+    """Return the GPU and the versions that a measurement depends on."""
     device = gpu()
     installed = [name for folder in search_path(python)[1] for name in _listing(folder) if name.endswith(".dist-info")]
     found = versions(python) | {"packages": files.digest(repr(sorted(set(installed))).encode()), "ako": __version__}
@@ -173,7 +173,7 @@ def identity(python: str) -> dict[str, str]:
 
 
 def tool(name: str) -> str | None:
-    """A program of the CUDA toolkit, on PATH or in the toolkit's usual place."""
+    """Return a program of the CUDA toolkit, on PATH or in the toolkit's usual place."""
     home = os.environ.get("CUDA_HOME") or "/usr/local/cuda"
     return shutil.which(name) or shutil.which(name, path=f"{home}/bin")
 

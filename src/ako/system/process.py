@@ -102,7 +102,8 @@ def _marked(entry: bytes) -> list[int]:
     found = []
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError):
-            found += [int(pid)] * (entry in Path("/proc", pid, "environ").read_bytes().split(b"\0"))
+            if entry in Path("/proc", pid, "environ").read_bytes().split(b"\0"):
+                found.append(int(pid))
     return found
 
 
@@ -118,7 +119,7 @@ def end_marked(name: str, value: str) -> None:
 
 
 def plain(output: str) -> str:
-    """A program's output without its colours and carriage returns."""
+    """Return a program's output without its colours and carriage returns."""
     return _ESCAPE.sub("", output).replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -127,7 +128,7 @@ def last_lines(text: str, count: int = 15) -> str:
 
 
 def output_tail(output: str) -> str:
-    """The end of a failed program's output, set off from ako's own message."""
+    """Return the end of a failed program's output, set off from ako's own message."""
     lines = [line for line in last_lines(output, 9).splitlines() if not line.startswith(("Traceback (most", "USDT:"))]
     return "\n".join(f"  {line}" for line in lines)
 
@@ -146,7 +147,7 @@ def _start(
 def started(
     command: Sequence[str], cwd: Path, env: Mapping[str, str], output: Output
 ) -> Iterator["subprocess.Popen[bytes]"]:
-    """A worker in a process group of its own, which ends with the block or with this process."""
+    """Start a worker in a process group of its own, which ends with the block or with this process."""
     prctl = ctypes.CDLL(None).prctl
     child = _start(command, cwd, env, output, preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL))
     try:
@@ -160,9 +161,9 @@ def started(
 def kept(
     command: Sequence[str], cwd: Path, env: Mapping[str, str], output: Output
 ) -> Iterator[Callable[[float], int | None]]:
-    """A user's command, with all that it starts, for the length of the block.
+    """Run a user's command, with all that it starts, for the length of the block.
 
-    The function that is yielded waits for so many seconds at most, and gives its status if it has ended by then.
+    Yields a function that waits for so many seconds at most, and returns the status if the command has ended.
     """
     ours, theirs = socket.socketpair()
     with ours:

@@ -12,7 +12,7 @@ ROOT = _PACKAGE / "templates" if (_PACKAGE / "templates").is_dir() else _PACKAGE
 
 
 def templates() -> list[Template]:
-    """The task templates. The first line of a template's ako.yaml is its summary."""
+    """Return the task templates. The first line of a template's ako.yaml is its summary."""
     return [
         Template(path.parent.name, path.read_text("utf-8").splitlines()[0].lstrip("# "))
         for path in sorted(ROOT.glob("tasks/*/ako.yaml"))

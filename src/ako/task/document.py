@@ -1,7 +1,7 @@
 """YAML that remembers its lines, so that every complaint can point at one."""
 
-import codecs
 import difflib
+import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -31,14 +31,14 @@ def decode(data: bytes, file: str) -> str:
     if len(data) > MAX_BYTES:
         raise SetupError(f"{file} is larger than 1 MiB.", _SHORTEN)
     try:
-        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        return data.decode(json.detect_encoding(data))  # YAML and JSON detect an encoding in the same way
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise SetupError(f"{file}, line {line}: this is not UTF-8 text.", "Save the file as UTF-8.") from error
 
 
 def _require_limits(events: Iterable[Any], file: str) -> None:
-    """From a parser's events, so that nothing too large is ever built."""
+    """Check the size and depth from a parser's events, so that nothing too large is ever built."""
     anchors: dict[str | None, tuple[int, int]] = {}  # the values and the levels that each stands for
     opened: list[tuple[str | None, int, int]] = []  # a collection's anchor, the count before it, and its deepest level
     count = 0
@@ -104,7 +104,7 @@ class Value:
         return bool(self.node.tag.endswith(":null"))
 
     def mapping(self, required: Iterable[str] = (), optional: Iterable[str] | None = None) -> dict[str, "Value"]:
-        """The entries. With `optional`, any other key is an error and a key without a value is left out."""
+        """Return the entries. With `optional`, any other key is an error and a key without a value is left out."""
         if not self.is_mapping:
             self.fail("must be a mapping", "Write it as `key: value` lines, or as {key: value}.")
         allowed = None if optional is None else [*required, *optional]
@@ -132,7 +132,7 @@ class Value:
         return entries
 
     def items(self) -> list["Value"]:
-        """A list. A single value stands for a list of one."""
+        """Return a list. A single value stands for a list of one."""
         nodes = self.node.value if isinstance(self.node, yaml.SequenceNode) else [self.node]
         return [Value(node, self.file, self.name) for node in nodes]
 
@@ -157,7 +157,7 @@ class Value:
         return number
 
     def plain(self) -> Any:
-        """The value as JSON data. An unquoted 1e-3 is a number and 010 is ten, whatever YAML 1.1 says."""
+        """Return the value as JSON data. An unquoted 1e-3 is a number and 010 is ten, whatever YAML 1.1 says."""
         if self.is_mapping:
             return {key: value.plain() for key, value in self.mapping().items()}
         if isinstance(self.node, yaml.SequenceNode):

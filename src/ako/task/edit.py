@@ -1,4 +1,4 @@
-"""Changing ako.yaml in place, with the user's comments and layout intact."""
+"""Changes ako.yaml in place, with the user's comments and layout intact."""
 
 import json
 import re
@@ -10,13 +10,13 @@ from ako.task import document, schema
 
 
 def scalar(text: str) -> str:
-    """`text` as YAML that reads back as the same string."""
+    """Write `text` as YAML that reads back as the same string."""
     plain = re.fullmatch(r"[\w./][\w./@+-]*(:[\w./@+-]+)*", text) and yaml.safe_load(text) == text
     return text if plain else json.dumps(text, ensure_ascii=False)
 
 
 def flow(value: object) -> str:
-    """A value as one line of YAML."""
+    """Return a value as one line of YAML."""
     if isinstance(value, str) and "\n" in value:
         return json.dumps(value, ensure_ascii=False)
     text = yaml.safe_dump(value, default_flow_style=True, sort_keys=False, allow_unicode=True, width=1 << 30)
@@ -24,7 +24,7 @@ def flow(value: object) -> str:
 
 
 def with_host_file(path: Path, name: str, place: str) -> bytes:
-    """The task file with one more entry in `host.files`."""
+    """Return the task file with one more entry in `host.files`."""
     text = document.decode(path.read_bytes(), path.name)
     node = document.parse(text, path.name).mapping()["host"].mapping()["files"].node
     key, value = node.value[-1]
@@ -38,7 +38,7 @@ def with_host_file(path: Path, name: str, place: str) -> bytes:
 
 
 def with_format(data: bytes) -> bytes:
-    """A new task file, with its format's version and a line by which editors find the schema."""
+    """Return a new task file, with its format's version and a line by which editors find the schema."""
     head = f"# yaml-language-server: $schema={schema.PLACE}\n"
     comments = re.match(r"(#.*\n)*", text := data.decode())
     at = comments.end() if comments else 0

@@ -1,4 +1,4 @@
-"""Tying a result to what it was measured on, and telling when it has gone stale."""
+"""Ties a result to what it was measured on, and tells when it has gone stale."""
 
 import os
 import re
@@ -25,7 +25,7 @@ def _variables(names: Iterable[str]) -> dict[str, str]:
 
 
 def gather(task: Task, solution: files.Tree) -> Evidence:
-    """The evidence that is known before a run. The worker adds the files that were imported."""
+    """Gather the evidence that is known before a run. The worker adds what it read."""
     kernel = task.kernel
     functions = (kernel.entry, kernel.inputs, kernel.reference, kernel.flops)
     names = sorted({TASK_FILE, *(function.rpartition(":")[0] for function in functions if function)})
@@ -62,7 +62,7 @@ def with_commands(task: Task, known: Evidence, commands: Iterable[tuple[str, Pat
 
 
 def staleness(task: Task, then: Evidence, now: Evidence) -> str | None:
-    """What has changed since `then` was gathered, or None if it still holds."""
+    """Say what has changed since `then` was gathered. Returns None if it still holds."""
     if then.solution != now.solution:
         return "the solution changed"
     if then.baseline != now.baseline:
@@ -82,7 +82,7 @@ def staleness(task: Task, then: Evidence, now: Evidence) -> str | None:
 
 
 def fresh_bench(task: Task, now: Evidence, full: bool) -> Bench | None:
-    """The newest run of bench that still holds. A failure is never passed over for an older success."""
+    """Return the newest run of bench that still holds. A failure is never passed over for an older success."""
     for bench in History(task.path).latest("bench", Bench, now.solution):
         if (bench.depth == "full" or not full or bench.verdict == "wrong") and not staleness(task, bench.evidence, now):
             return bench

@@ -1,4 +1,4 @@
-"""Reading `validate:`."""
+"""Reads `validate:`."""
 
 import re
 from pathlib import Path

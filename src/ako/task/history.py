@@ -48,7 +48,7 @@ class History:
         return self.path / name
 
     def remove_if_unused(self) -> None:
-        """Of a task that did not come to be."""
+        """Remove the folder of a task whose creation failed."""
         if not any((self.path / name).exists() for name in ("../ako.yaml", "snapshots", "pending/plan.json")):
             shutil.rmtree(self.path, ignore_errors=True)
 
@@ -60,18 +60,18 @@ class History:
         return self.path / "lock" in locks.held()
 
     def exclusive(self, work: str, on_wait: Callable[[str], None]) -> AbstractContextManager[None]:
-        """For long work, of which a task takes one at a time."""
+        """Lock the task for one kind of long work, such as a search."""
         return locks.reentrant(self.folder(".") / f"{work}.lock", lambda: on_wait(f"Waiting for another {work} to end"))
 
     def snapshot(self, tree: files.Tree) -> Path:
-        """A folder that holds exactly `tree`. Its name is the tree's hash."""
+        """Return a folder that holds exactly `tree`. Its name is the tree's hash."""
         folder = self.folder(f"snapshots/{files.tree_digest(tree)}")
         if (found := files.read_tree(folder)) != tree:
             files.write_tree(folder, {**dict.fromkeys(found), **tree})
         return folder
 
     def tree(self, digest: str) -> files.Tree | None:
-        """A snapshot's files, or None if they are gone or damaged."""
+        """Return a snapshot's files, or None if they are gone or damaged."""
         tree = files.read_tree(self.path / "snapshots" / digest)
         return tree if files.tree_digest(tree) == digest else None
 
@@ -91,7 +91,7 @@ class History:
         return {self.folder("runs") / f"{run}.json": json.dumps(to_data(record, reversible=True), indent=1).encode()}
 
     def additions(self, run: int, kind: str, solution: str, record: Any, **summary: Any) -> dict[Path, bytes]:
-        """The files that store a run. Write them inside `locked`, with the number from `next_run`."""
+        """Return the files that store a run. Write them inside `locked`, with the number from `next_run`."""
         entry = Entry(run, kind, datetime.now(UTC).isoformat(timespec="seconds"), solution, **summary)
         index = self.index()
         if index and not index.endswith(b"\n"):  # a line was cut short
@@ -123,9 +123,9 @@ class History:
 
     @contextmanager
     def apart_from_loops(self, loop: bool = False) -> Iterator[None]:
-        """A loop takes back whatever it did not do itself, so other changes are refused while one is at work.
+        """Lock the task against a loop, or for one. A loop rolls back every change that is not its own.
 
-        Its own agent may go ahead. Commands share the lock, and a loop holds it alone.
+        Commands share the lock, and a loop holds it alone. The loop's own agent needs none.
         """
 
         def refuse() -> None:
@@ -137,7 +137,7 @@ class History:
             yield
 
     def latest(self, name: str, kind: type[T], solution: str | None = None) -> Iterator[T]:
-        """The newest records of one kind, in that order."""
+        """Return the newest records of one kind, in that order."""
         found = (
             entry for entry in reversed(self.entries()) if entry.kind == name and solution in (None, entry.solution)
         )
@@ -146,7 +146,7 @@ class History:
 
 @functools.lru_cache(1 << 17)
 def _entry(line: bytes) -> Entry | None:
-    """None for a line that is damaged."""
+    """Parse a line of the index. Returns None if it is damaged."""
     try:
         entry = Entry(**{key: value for key, value in json.loads(line).items() if key in Entry.__annotations__})
     except (ValueError, TypeError, AttributeError):
@@ -167,7 +167,7 @@ def next_iteration(entries: list[Entry]) -> int:
 
 
 def standing(entries: list[Entry]) -> list[Entry]:
-    """The iterations that were correct, and that no later run has shown to be wrong."""
+    """Return the iterations that were correct, and that no later run has shown to be wrong."""
     wrong = {entry.solution: entry.run for entry in entries if entry.verdict == "wrong" and entry.conclusive}
     return [
         entry
@@ -179,16 +179,16 @@ def standing(entries: list[Entry]) -> list[Entry]:
 
 
 def best(entries: list[Entry]) -> Entry | None:
-    """Each gain beat the one before it, so the best is the last that still stands."""
+    """Return the best iteration. Each gain beat the one before it, so that is the last that still stands."""
     return next((entry for entry in reversed(standing(entries)) if entry.gain), None)
 
 
 def kept(entries: list[Entry]) -> Entry | None:
-    """The best iteration, or where nothing was timed the latest correct one."""
+    """Return the best iteration, or where nothing was timed the latest correct one."""
     return best(entries) or next((entry for entry in reversed(standing(entries)) if entry.verdict == "untimed"), None)
 
 
 def stalls(entries: list[Entry]) -> int:
-    """How many iterations in a row have ended without a gain."""
+    """Count the latest iterations in a row that brought no gain."""
     logged = iterations(entries)
     return next((count for count, entry in enumerate(reversed(logged)) if entry.gain), len(logged))

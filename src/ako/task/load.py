@@ -1,4 +1,4 @@
-"""Reading ako.yaml."""
+"""Reads ako.yaml."""
 
 import itertools
 import math
@@ -25,12 +25,12 @@ NAME = re.compile(r"(?!.*(\.\.|\.lock$|\.$))\w[\w.-]*")
 NAME_HINT = "It becomes part of a branch name: use letters, digits, `_`, `-` and `.`."
 
 
-def home(folder: Path) -> Path:
+def task_folder(folder: Path) -> Path:
     return (folder.parent if folder.name == TASK_FILE else folder).resolve()
 
 
 def load(folder: Path) -> Task:
-    folder = home(folder)
+    folder = task_folder(folder)
     transaction.settle(folder)
     if not (folder / TASK_FILE).is_file():
         raise SetupError(
@@ -67,9 +67,10 @@ def _kernel(top: dict[str, Value], folder: Path, host: Host | None) -> Kernel:
     if not cases:
         top["cases"].fail("is empty", "List at least one, such as {rows: 38, hidden: 4096, dtype: bfloat16}.")
     sizes = list(dict.fromkeys(key for case in cases for key, value in case.items() if is_size(value)))
-    for item in top["vary"].items() if "vary" in top else []:
-        if item.text() not in sizes:
-            item.fail(f"names `{item.text()}`, which is no whole number in any case", nearest(item.text(), sizes))
+    if "vary" in top:
+        for item in top["vary"].items():
+            if item.text() not in sizes:
+                item.fail(f"names `{item.text()}`, which is no whole number in any case", nearest(item.text(), sizes))
     functions = {
         key: _function(top[key], folder, host, both=key == "entry")
         for key in ("entry", "inputs", "reference", "flops")
@@ -106,7 +107,7 @@ def _parameter(key: str, value: Value) -> Any:
 
 
 def _grid(value: Value, cases: list[Case]) -> list[Case]:
-    """The product of the axes. A parameter that every case has and the grid leaves out keeps its first value."""
+    """Return the product of the axes. A parameter that every case has and the grid leaves out keeps its first value."""
     shared = {key: item for key, item in cases[0].items() if all(key in case for case in cases)}
     points: list[Case] = []
     for grid in value.items():

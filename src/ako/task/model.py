@@ -26,7 +26,7 @@ class Host:
         return [(self.path / root).resolve() for root in self.pythonpath]
 
     def current(self) -> dict[str, bytes]:
-        """The task's files as they are in the host now, under their names in the task."""
+        """Return the task's files as they are in the host now, under their names in the task."""
         found = {name: files.read(self.path / place) for name, place in self.files.items()}
         return {name: data for name, data in found.items() if data is not None}
 
@@ -66,7 +66,7 @@ class Task:
         return self._portable(files.read_tree(self.path / "input")) if self.before is None else self.before
 
     def solution(self) -> files.Tree:
-        """The solution's files. One that it lacks counts as unchanged."""
+        """Return the solution's files. One that it lacks counts as unchanged."""
         baseline, own = self.baseline(), self._portable(files.read_tree(self.path / "solution"))
         if not own:
             raise SetupError(
@@ -91,7 +91,7 @@ class Task:
         return [name for name in tree if csource.is_code(name) and name not in self._portable(tree)]
 
     def command(self, words: str) -> str:
-        """An ako command for this task, as the user would type it from here."""
+        """Return an ako command for this task, as the user would type it from here."""
         return f"ako {words}" if self.path == Path.cwd() else f"ako {words} {files.quoted(self.path)}"
 
     def _portable(self, tree: files.Tree) -> files.Tree:
@@ -99,7 +99,7 @@ class Task:
 
 
 def import_root(host: Path, place: str) -> str:
-    """The folder of the host from which the file at `place` is imported.
+    """Return the folder of the host from which the file at `place` is imported.
 
     It is the one above the outermost package: folders further in need no __init__.py, and SGLang's have none.
     """

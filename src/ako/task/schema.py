@@ -21,7 +21,7 @@ def data() -> dict[str, Any]:
 
 
 def entries(value: Value, *section: str) -> dict[str, Value]:
-    """A section's entries, with every key that it must have and none that it may not."""
+    """Return a section's entries, with every key that it must have and none that it may not."""
     found = data()
     for key in section:
         found = found["properties"][key]
@@ -30,7 +30,7 @@ def entries(value: Value, *section: str) -> dict[str, Value]:
 
 
 def require_known_format(top: Value) -> None:
-    """It comes before any other complaint, since a newer format may have keys of its own."""
+    """Refuse a newer format. This comes before any other error, since a newer format may have keys of its own."""
     if not (given := top.mapping().get("format")) or given.is_null:
         return
     if (number := given.number(1)) != int(number):

@@ -1,4 +1,4 @@
-"""Reading `tune:`."""
+"""Reads `tune:`."""
 
 import math
 from typing import Any
@@ -20,7 +20,8 @@ def read(value: Value, cases: list[Case]) -> Space:
         except ValueError as error:
             item.fail(f"has `{item.text()}`, which {error}", "Write one like BLOCK_M * BLOCK_N <= 16384.")
         # Without a list, the names are those of @triton.autotune, which only a worker can read.
-        for name in sorted(names.difference(known)) if parameters else ():
+        if parameters and (unknown := names.difference(known)):
+            name = min(unknown)
             item.fail(f"names `{name}`, which neither `tune` nor a case has", nearest(name, known))
     return Space(parameters, [item.text() for item in constraints])
 

@@ -1,7 +1,7 @@
-"""Changing the files of a task and its host, and committing them: wholly, or not at all.
+"""Changes the files of a task and its host, and commits them, as one transaction.
 
-Each step is written to .ako/pending/ before it is taken. If the change fails, ako takes the steps back. If ako is
-killed, a process that waits for just that does so. If that one is killed too, the next command does.
+Each step is written to .ako/pending/ before it is taken. If the change fails, ako rolls it back. If ako is killed, a
+watcher process does so. If that one is killed too, the next command does.
 """
 
 import json
@@ -43,7 +43,7 @@ class _Commit:
 
 @dataclass
 class _Plan:
-    """Its paths start from the task's folder."""
+    """The steps of a transaction. Its paths start from the task's folder."""
 
     folders: list[str] = field(default_factory=list)  # that are new
     files: list[_File] = field(default_factory=list)
@@ -56,7 +56,7 @@ def _pending(task: Path) -> Path:
 
 
 def undone(task: Path) -> Path:
-    """Where the files go that a hook or the user rewrote during a change that was taken back, by their hash."""
+    """Return the folder that keeps files which a hook or the user rewrote during a change that was rolled back."""
     return task / ".ako" / "undone"
 
 
@@ -76,7 +76,7 @@ class Change:
         return os.path.relpath(path, self._task)
 
     def write(self, changes: Mapping[Path, bytes | None]) -> None:
-        """None removes a file."""
+        """Write files. None removes one."""
         places = {path if data is None else path.resolve(): data for path, data in changes.items()}
         self.plan.folders += _absent(self._task, list(places))
         for path, data in places.items():
@@ -93,7 +93,7 @@ class Change:
         Repo(repo.root, self._env).set_upstream(url)
 
     def commit(self, repo: Repo, branch: str, paths: Sequence[Path], message: str) -> str:
-        """The last step. A file in a submodule is committed there, on a branch of the same name."""
+        """Commit, as the last step. A file in a submodule is committed there, on a branch of the same name."""
         owned: dict[Path, list[Path]] = {}
         for path in (path.resolve() for path in paths):
             if not path.is_relative_to(repo.root):
@@ -153,7 +153,7 @@ def _restore_file(task: Path, file: _File, copy: Path, at_once: bool, moved: lis
 
 
 def _repositories(task: Path, plan: _Plan) -> list[tuple[_Commit, Repo]]:
-    """Less any that has been moved away."""
+    """List the plan's repositories, except any that has been moved away."""
     return [(commit, Repo(task / commit.root)) for commit in plan.commits if (task / commit.root / ".git").exists()]
 
 
@@ -178,7 +178,7 @@ def _remove_unused(task: Path, folders: list[str]) -> None:
 
 
 def _finish(task: Path, at_once: bool) -> None:
-    """Complete a change whose commit is made, and take back any other."""
+    """Complete a change whose commit is made, and roll back any other."""
     folder, plan = _pending(task), _Plan()
     (folder / "reserve").unlink(missing_ok=True)
     if data := files.read(folder / "plan.json"):
@@ -186,7 +186,7 @@ def _finish(task: Path, at_once: bool) -> None:
             plan = from_data(_Plan, dict(json.loads(data)))
         except (ValueError, TypeError) as error:
             raise SetupError(
-                f"A change was cut off, and its plan in {files.shown(folder)} is damaged.",
+                f"A change was interrupted, and its plan in {files.shown(folder)} is damaged.",
                 "See that the task and `git status` in the host are in order, then remove that folder.",
             ) from error
         process.end_marked(process.CHANGE_MARK, str(folder))
@@ -214,7 +214,7 @@ def _complete(task: Path, plan: _Plan) -> None:
 
 
 def settle(task: Path) -> None:
-    """Wait for a change that is under way, or deal with one that was cut off."""
+    """Wait for a change that is under way, or deal with one that was interrupted."""
     if not (task / ".ako").is_dir():
         return
     history = History(task)
@@ -234,7 +234,7 @@ def _watched(task: Path, folders: Sequence[str] = ()) -> AbstractContextManager[
 
 @contextmanager
 def changing(task: Path, repo: Repo | None = None) -> Iterator[Change]:
-    """Other commands keep out of the task, and of `repo`, for the length of the block."""
+    """Open a transaction. Other commands are locked out of the task, and of `repo`, for the length of the block."""
     folders = _absent(task, [_pending(task)])
     with ExitStack() as stack:
         if folders:  # they are made before there is a place for a lock or a plan

@@ -20,7 +20,7 @@ _MAX_DEPTH = 12
 
 
 def rebuild(value: Any, name: str, visit: Visit, side: Side | None = None, depth: int = 0) -> Any:
-    """A copy of a nested value with `visit(name, leaf)` for each leaf, made of `side`'s own classes."""
+    """Copy a nested value with `visit(name, leaf)` for each leaf, made of `side`'s own classes."""
 
     def inner(item: Any, suffix: str) -> Any:
         return rebuild(item, name + suffix, visit, side, depth + 1)
@@ -61,7 +61,7 @@ def address(tensor: torch.Tensor) -> int:
 
 
 def over(storage: torch.UntypedStorage, tensor: torch.Tensor) -> torch.Tensor:
-    """A tensor that lies in `storage` as `tensor` lies in its own."""
+    """Return a tensor that lies in `storage` as `tensor` lies in its own."""
     view = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
     view.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
     if isinstance(tensor, torch.nn.Parameter):
@@ -70,18 +70,18 @@ def over(storage: torch.UntypedStorage, tensor: torch.Tensor) -> torch.Tensor:
 
 
 def bits(tensor: torch.Tensor) -> torch.Tensor:
-    """The elements as integers, for comparing them exactly."""
+    """Return the elements as integers, for comparing them exactly."""
     tensor = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
     return tensor.detach().view({1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()])
 
 
 def same_bytes(first: torch.Tensor, second: torch.Tensor) -> bool:
-    """Piece by piece: torch.equal takes as much memory again."""
+    """Compare two byte tensors in chunks: torch.equal would take as much memory again."""
     return all(map(torch.equal, first.split(1 << 30), second.split(1 << 30)))
 
 
 def extent(tensor: torch.Tensor) -> int:
-    """The bytes that a tensor's elements take. A broadcast dimension counts once."""
+    """Return the bytes that a tensor's elements take. A broadcast dimension counts once."""
     count = tensor.element_size()
     for size, stride in zip(tensor.shape, tensor.stride(), strict=True):
         count *= size if stride else min(size, 1)
@@ -96,7 +96,7 @@ class Arguments:
 
     @classmethod
     def of(cls, made: Any, side: Side) -> "Arguments":
-        """What make_inputs returned. A tuple's items take their names from the entry's signature."""
+        """Wrap what make_inputs returned. A tuple's items take their names from the entry's signature."""
         if isinstance(made, dict):
             return cls(dict(made), True, side)
         made = made if isinstance(made, tuple | list) else [made]
@@ -124,11 +124,11 @@ class Arguments:
         return {name: leaf for name, leaf in self.leaves().items() if is_dense(leaf)}
 
     def storages(self) -> dict[int, torch.Tensor]:
-        """The bytes behind the tensors, once for each storage."""
+        """Return the bytes behind the tensors, once for each storage."""
         return {address(tensor): storage_bytes(tensor) for tensor in self.tensors().values() if address(tensor)}
 
     def moved(self, storages: dict[int, torch.UntypedStorage], side: Side | None) -> "Arguments":
-        """The same arguments in other storages, given by the address of the present one."""
+        """Return the same arguments in other storages, given by the address of the present one."""
         made: dict[int, torch.Tensor] = {}
 
         def visit(_: str, leaf: Any) -> Any:
@@ -149,5 +149,5 @@ def is_dense(leaf: Any) -> bool:
 
 
 def belongs(leaf: str, names: list[str]) -> bool:
-    """Whether a leaf is one of the named arguments, or a part of one."""
+    """Tell whether a leaf is one of the named arguments, or a part of one."""
     return any(leaf == name or leaf.startswith((f"{name}[", f"{name}.")) for name in names)

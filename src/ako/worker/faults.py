@@ -90,7 +90,7 @@ def _frames(error: BaseException) -> list[traceback.FrameSummary]:
 
 
 def summary(error: BaseException) -> str:
-    """One line: the first cause, and the last place in the user's code."""
+    """Summarise an exception in one line: its first cause, and the last place in the user's code."""
     first = causes(error)[-1]
     lines = str(first).strip().splitlines() or [""]
     said = getattr(first, "error_message", None) or getattr(first, "msg", None) or lines[0]
@@ -103,7 +103,7 @@ def summary(error: BaseException) -> str:
 
 
 def detail(error: BaseException) -> str:
-    """The user's part of the traceback, and the compiler's excerpt if there is one."""
+    """Return the user's part of the traceback, and the compiler's excerpt if there is one."""
     lines = [f"{frame.filename}:{frame.lineno}: {frame.line}" for frame in _frames(error)[-4:]]
     excerpts = [str(cause) for cause in causes(error) if type(cause).__name__ == "CompilationError"]
     if isinstance(error, CompilerError):

@@ -1,4 +1,4 @@
-"""Comparing the tensors that a model saved in two runs."""
+"""Compares the tensors that a model saved in two runs."""
 
 import importlib
 import math

@@ -1,4 +1,4 @@
-"""Checking other implementations of the operation, and timing them in the same rounds as the solution."""
+"""Checks other implementations of the operation, and times them in the same rounds as the solution."""
 
 import functools
 from collections.abc import Callable
@@ -80,13 +80,17 @@ def _rounds(timer: measure.Timer, sides: list[Side], cases: int) -> Comparison:
 
 
 def _time(trial: Trial, sides: list[Side], cases: int) -> Comparison:
-    """A peer that cannot be captured is timed apart, with the solution, so that it changes no other's method."""
+    """Time the peers.
+
+    A peer that cannot be captured is timed apart, with the solution, so that it changes no other's method.
+    """
     timer, apart = measure.timer_for(trial, [trial.task.solution]), []
-    for side in sides if isinstance(timer, GraphTimer) else ():
-        try:
-            timer.pilot(side)  # type: ignore[union-attr]
-        except NotCapturable:
-            apart.append(side)
+    if isinstance(timer, GraphTimer):
+        for side in sides:
+            try:
+                timer.pilot(side)
+            except NotCapturable:
+                apart.append(side)
     trial.task.device.warm_up()
     together = _rounds(timer, [side for side in sides if side not in apart], cases)
     if not apart:

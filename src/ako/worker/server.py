@@ -73,7 +73,7 @@ class _Server:
         return self._children[-1]
 
     def _is_named(self) -> bool:
-        """Removing the socket is how a server is told to stop."""
+        """Tell whether the socket file is still this server's. Removing it tells the server to stop."""
         try:
             return os.stat(self._path).st_ino == self._inode
         except OSError:

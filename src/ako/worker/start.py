@@ -1,4 +1,4 @@
-"""Bringing a worker up. Triton decides on import whether it interprets, so that comes first."""
+"""Starts a worker. Triton decides on import whether it interprets, so that is settled first."""
 
 import os
 import socket
@@ -13,7 +13,10 @@ def _import_libraries(interpret: bool) -> None:
 
 
 def main(mode: str, words: list[str]) -> None:
-    """`serve FD IDLE_SECONDS` listens for jobs. `once SOCKET` and `compile SOCKET` fetch one job and end."""
+    """Run the worker.
+
+    `serve FD IDLE_SECONDS` listens for jobs. `once SOCKET` and `compile SOCKET` fetch one job and end.
+    """
     _import_libraries(interpret=mode != "compile")
     from ako.worker import jobs, server
 

@@ -1,4 +1,4 @@
-"""Paying for first uses ahead of a job: imports in the server, CUDA and its lazily loaded kernels in the spare."""
+"""Warms up ahead of a job: imports in the server, and CUDA with its lazily loaded kernels in the spare worker."""
 
 from collections.abc import Callable
 from contextlib import suppress

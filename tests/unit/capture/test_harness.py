@@ -90,7 +90,7 @@ def test_the_cases_stand_for_every_call():
 def test_every_definition_of_the_name_is_marked():
     source = "\ufeffif 1:\r\n\t@print\r\n\tdef f(): 'é'\r\ng = f = (\r\n  abs)\r\ndef h():\r\n  def f(): 0\r\n"
     marked = marking.marked(source.encode(), "k.py", "f").decode()
-    compile(marked, "k.py", "exec")
+    compile(marked.encode(), "k.py", "exec")
     assert marked.count(".recorded") == 2 and marked.index(".outermost") < marked.index("@print") < marked.index(
         ".recorded"
     )

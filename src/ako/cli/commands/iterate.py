@@ -1,4 +1,4 @@
-"""Commands of the loop from one edit to the next."""
+"""Commands for editing, measuring and tuning a solution."""
 
 from pathlib import Path
 from typing import Annotated

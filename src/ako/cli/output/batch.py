@@ -1,4 +1,4 @@
-"""The summary of several tasks, for a person and for a program."""
+"""Prints the summary of several tasks, as a table or as JSON."""
 
 from typing import Any
 
@@ -52,7 +52,7 @@ def show(console: Console, batch: Batch) -> None:
 
 
 def as_data(batch: Batch) -> dict[str, Any]:
-    """Each task has the keys of its own command. With one task, so has the whole."""
+    """Return the batch's JSON. Each task has the keys of its own command. With one task, so has the whole."""
     tasks, results = [], [to_data(item.result) or {} for item in batch.tasks]
     for item, result in zip(batch.tasks, results, strict=True):
         own = {key: to_data(value) for key, value in vars(item).items() if key not in ("result", "error", "seconds")}

@@ -1,4 +1,4 @@
-"""A verdict, for a person to read."""
+"""Prints the result of a bench."""
 
 from rich.console import Console
 
@@ -133,7 +133,7 @@ def show(console: Console, bench: Bench) -> None:
 
 
 def evaluation(console: Console, result: Evaluation, verbose: bool) -> None:
-    """The five lines that scripts read, and then what a person needs."""
+    """Print the five lines that scripts read, and then any details."""
     console.print(f"COMPILED: {result.compiled}\nCORRECT: {result.correct}")
     for title, value in (("RUNTIME", result.runtime_ms), ("REF_RUNTIME", result.ref_runtime_ms)):
         console.print(f"{title}: {value:.4f}" if value else f"{title}: -1")

@@ -16,7 +16,7 @@ _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def _parts(item: Item) -> Iterator[tuple[str, str | None, str]]:
-    """Each test's name, the element that says it did not pass, and its text."""
+    """Yield each test's name, its failure or skip element, and its text."""
     if isinstance(item.result, Bench):
         for case in item.result.cases:
             if case.correct is False and item.error:

@@ -1,4 +1,4 @@
-"""A ranking of kernels, for a person to read."""
+"""Prints a ranking of kernels."""
 
 import re
 from pathlib import Path

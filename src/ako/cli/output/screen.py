@@ -13,7 +13,7 @@ _COMMAND = re.compile(r"(?<=: )(?=(?:ako|git|cp|pip|pytest|ncu) [\w'\"./-])")
 
 
 def inert(text: str) -> str:
-    """A user's text, without what a terminal would take for an order."""
+    """Remove terminal control sequences from a user's text."""
     return _CONTROL.sub("", text)
 
 
@@ -24,14 +24,15 @@ def wrapped(text: str, width: int) -> str:
             lines.append(line)
             continue
         prose, *command = _COMMAND.split(line, maxsplit=1)
-        indent = " " * (len(line) - len(line.lstrip()) + 2 * line.startswith(" "))
+        depth = len(line) - len(line.lstrip())
+        indent = " " * (depth + 2) if depth else ""
         lines += textwrap.wrap(prose, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
         lines += [f"{indent}  {words}" for words in command]
     return "\n".join(lines)
 
 
 class Screen(Console):
-    """In a pipe each message stays one line, for grep."""
+    """A console that wraps only on a terminal. In a pipe each message stays one line, for grep."""
 
     def __init__(self, stderr: bool) -> None:
         # Markup is off everywhere, so that x[i] and [/tmp/x] in a message stay text.

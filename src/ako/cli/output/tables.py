@@ -1,4 +1,4 @@
-"""The one style of table."""
+"""Prints tables."""
 
 from collections.abc import Collection, Sequence
 

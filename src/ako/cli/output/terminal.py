@@ -1,4 +1,4 @@
-"""Where output goes: tables for a person, or exactly one JSON object for a program."""
+"""Sends output to the terminal: tables, or exactly one JSON object."""
 
 import importlib
 import io
@@ -51,7 +51,7 @@ class Terminal:
             self._ticker.start()
 
     def _tick(self) -> None:
-        """A spinner on a terminal, and a line now and then in a log."""
+        """Show the current step: as a spinner on a terminal, and as an occasional line in a log."""
         logged, last = "", 0.0
         time.sleep(0.1)
         if not self.as_json:  # there is time for it now, and none when the result is in
@@ -151,7 +151,7 @@ class _Unbreakable(io.FileIO):
 
 
 def unbreakable(stream: TextIO | None) -> TextIO:
-    """The same stream, which takes any text and outlasts its reader: `| head` must not end a port midway."""
+    """Wrap a stream so that it takes any text and survives a closed pipe: `| head` must not end a port midway."""
     raw = _Unbreakable(stream.fileno(), "w", closefd=False) if stream else _Unbreakable(os.devnull, "w")
     return io.TextIOWrapper(io.BufferedWriter(raw), stream.encoding if stream else None, "replace", line_buffering=True)
 

@@ -1,4 +1,4 @@
-"""A search, for a person to read."""
+"""Prints the result of a tuning search."""
 
 from rich.console import Console
 
@@ -53,6 +53,6 @@ def show(console: Console, tuning: Tuning) -> None:
         console.print(f"Warning: {warning}", style="yellow")
     if tuning.files:
         written = ", ".join(f"solution/{name}" for name in tuning.files)
-        console.print(f"Wrote the settings for {tuning.architecture} into {written}. To take them back: {tuning.undo}")
+        console.print(f"Wrote the settings for {tuning.architecture} into {written}. To undo that: {tuning.undo}")
     else:
         console.print("The solution is unchanged.")

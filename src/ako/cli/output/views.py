@@ -1,4 +1,4 @@
-"""Each record, for a person to read. The next step comes last."""
+"""Prints each kind of record. The suggested next command comes last."""
 
 import json
 from pathlib import Path
@@ -147,7 +147,9 @@ def _profile(console: Console, profile: Profile) -> None:
             formatting.profile_rows([titled[t] for t in part]),
         )
     for side, launches in profile.sides.items():
-        for launch in launches if side == "report" else [formatting.main_launch(launches)] if launches else []:
+        if launches and side != "report":
+            launches = [formatting.main_launch(launches)]
+        for launch in launches:
             title = next(title for title, found in titled.items() if found is launch)
             _advice(console, title.replace("report", "launch") if side == "report" else f"the {side}", launch)
     if profile.reports:

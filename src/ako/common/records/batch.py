@@ -27,7 +27,7 @@ class Transcript:
     on_step: Callable[[str], None] | None = None
 
     def show(self, record: object) -> None:
-        """The work's own result holds it too."""
+        """Do nothing: the stage's own result holds the record too."""
 
     def step(self, text: str) -> None:
         if self.on_step:

@@ -57,12 +57,12 @@ class Call:
         return self.kind + repr(leaves)
 
     def holders(self, leaf: int) -> list[str]:
-        """The arguments that hold a leaf. One tensor may be passed twice."""
+        """Return the arguments that hold a leaf. One tensor may be passed twice."""
         return [name for name, code in self.form.items() if f"{SLOT}{leaf}{SLOT}" in code]
 
     @functools.cached_property
     def kind(self) -> str:
-        """The same for calls that one piece of code can make, given their sizes and numbers."""
+        """Return a key that is equal for calls which differ only in sizes and scalars."""
         leaves = [(x.dtype, len(x.shape), x.on_cpu, x.grad, type(x.value).__name__) for x in self.leaves]
         return repr((self.form, leaves))
 

@@ -25,7 +25,7 @@ _SHORT = {"bfloat16": "bf16", "float16": "fp16", "float32": "fp32", "float64": "
 
 
 def dtype_name(text: str) -> str | None:
-    """torch's name for the dtype that `text` spells, if it spells one."""
+    """Return torch's name for the dtype that `text` spells, if it spells one."""
     return _CANONICAL.get(text.strip().lower().removeprefix("torch."))
 
 
@@ -34,7 +34,7 @@ def is_size(value: Any) -> bool:
 
 
 def describe(case: Case) -> str:
-    """`rows=38 hidden=4096 dtype=bfloat16`"""
+    """Return a case in full, such as `rows=38 hidden=4096 dtype=bfloat16`. Seeds depend on this text."""
     return " ".join(f"{key}={value}" for key, value in case.items()) or "(no parameters)"
 
 

@@ -42,20 +42,20 @@ class Entry:
 
 class Progress(Protocol):
     def show(self, record: object) -> None:
-        """The result of a stage that another one ran on its way."""
+        """Show the result of a stage that another stage ran."""
 
     def step(self, text: str) -> None:
-        """What is going on now. The next step replaces it."""
+        """Show what is going on now. The next step replaces it."""
 
     def say(self, text: str) -> None:
-        """Something that was checked or done."""
+        """Report something that was checked or done."""
 
     def warn(self, text: str) -> None:
-        """A symptom and its remedy."""
+        """Report a symptom and its remedy."""
 
 
 def replay_messages(progress: Progress, said: Iterable[str], warned: Iterable[str]) -> None:
-    """Pass on what was kept for later."""
+    """Pass on messages and warnings that were collected elsewhere."""
     for text in said:
         progress.say(text)
     for text in warned:

@@ -36,7 +36,7 @@ class Scan:
 
 
 def plain_name(name: str) -> str:
-    """A C++ function's name without its result, namespaces, template arguments and parameters."""
+    """Return a C++ function's name without its result, namespaces, template arguments and parameters."""
     name, found = name.replace("(anonymous namespace)", ""), 1
     while found:
         name, found = re.subn(r"<[^<>]*>", "", name)

@@ -88,7 +88,7 @@ class Tuning:
 
 
 class _Dotted(ast.NodeTransformer):
-    """`kernel.num_warps` is one name."""
+    """Turns a dotted name such as `kernel.num_warps` into one identifier."""
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         return ast.copy_location(ast.Name(ast.unparse(node), ast.Load()), node)
@@ -96,7 +96,10 @@ class _Dotted(ast.NodeTransformer):
 
 @functools.cache
 def constraint(text: str) -> tuple[CodeType, frozenset[str]]:
-    """A constraint's code, and the names that it reads. Raises ValueError for anything but arithmetic and logic."""
+    """Return a constraint's code, and the names that it reads.
+
+    Raises ValueError for anything but arithmetic and logic.
+    """
     try:
         tree = _Dotted().visit(ast.parse(text.strip(), mode="eval"))
     except (SyntaxError, RecursionError, MemoryError) as error:

@@ -1,1 +1,1 @@
-"""What can be told from Python and C++ sources without running them."""
+"""Static analysis of Python and C++ sources."""

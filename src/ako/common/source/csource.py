@@ -1,4 +1,4 @@
-"""What can be told from C++ and CUDA sources without a compiler. Only the standard library is used here."""
+"""Analyses C++ and CUDA sources without a compiler."""
 
 import difflib
 import re
@@ -26,13 +26,13 @@ def _tokens(source: str) -> list[str]:
 
 
 def includes(source: str) -> list[str]:
-    """Every file that it may include, be it through a macro or under an #if."""
+    """List every file that the source may include, even through a macro or under an #if."""
     found = _INCLUDED.findall(source)
     return list(dict.fromkeys(plain or other for plain, other in found if plain or other.endswith(SUFFIXES)))
 
 
 def _outermost(tokens: list[str], start: int) -> Iterator[tuple[int, str]]:
-    """The tokens from `start` on that lie within no bracket, and the outermost brackets."""
+    """Yield the tokens from `start` on that lie within no bracket, and the outermost brackets."""
     depth = 0
     for index in range(start, len(tokens)):
         step = _DEPTH.get(tokens[index], 0)
@@ -42,7 +42,7 @@ def _outermost(tokens: list[str], start: int) -> Iterator[tuple[int, str]]:
 
 
 def uses_default_stream(source: str) -> bool:
-    """Whether a <<<...>>> launch names no stream."""
+    """Tell whether a <<<...>>> launch names no stream."""
     tokens = _tokens(source) if "<<<" in source else []
     for start in (index + 1 for index, token in enumerate(tokens) if token == "<<<"):
         settings = [""]
@@ -56,7 +56,7 @@ def uses_default_stream(source: str) -> bool:
 
 
 def _owners(tokens: list[str]) -> list[str]:
-    """For each token, the __global__ function in whose body it lies, if any."""
+    """Return, for each token, the __global__ function whose body holds it, or ""."""
     owners = [""] * len(tokens)
     for start in (index for index, token in enumerate(tokens) if token == "__global__"):
         name, opened = "", len(tokens)
@@ -72,7 +72,10 @@ def _owners(tokens: list[str]) -> list[str]:
 
 
 def changed_kernels(before: str, after: str) -> set[str]:
-    """The kernels whose bodies differ, and "" if anything outside them does. Comments and layout are not code."""
+    """Return the kernels whose bodies differ, and "" if anything outside them does.
+
+    Comments and layout are not code.
+    """
 
     def statements(source: str) -> list[tuple[str, str]]:
         tokens, found = _tokens(source), [("", "")]

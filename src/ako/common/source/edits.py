@@ -1,4 +1,4 @@
-"""Which code a solution changed, and whether a run reached it. Comments and layout are not code."""
+"""Finds the code that a solution changed, and whether a run reached it. Comments and layout are not code."""
 
 import ast
 import difflib
@@ -90,7 +90,7 @@ def _parse(file: str, source: bytes | None) -> list[_Statement]:
 
 
 def _changed(old: list[_Statement], new: list[_Statement]) -> Iterator[_Statement]:
-    """New and altered statements, and for a deleted one its neighbour."""
+    """Yield the new and altered statements, and the neighbour of each deleted one."""
     for scope in dict.fromkeys(statement.scope for statement in new):
         before, after = ([s for s in side if s.scope == scope] for side in (old, new))
         matcher = difflib.SequenceMatcher(None, [s.text for s in before], [s.text for s in after], autojunk=False)
@@ -102,7 +102,7 @@ def _changed(old: list[_Statement], new: list[_Statement]) -> Iterator[_Statemen
 
 
 def _ran(statements: list[_Statement], trace: Trace, called: set[str]) -> set[_Statement]:
-    """The statements that had an effect on the run.
+    """Return the statements that had an effect on the run.
 
     A compiled function never runs as Python, so all of it counts, with all that it calls. A name that is bound on
     import counts when code that ran uses it.
@@ -125,7 +125,7 @@ def _ran(statements: list[_Statement], trace: Trace, called: set[str]) -> set[_S
 
 
 def _native(baseline: Tree, solution: Tree, trace: Trace) -> dict[str, bool]:
-    """A change to C++ counts if its file was compiled and, within a kernel, if that was launched."""
+    """Map each C++ change to whether it ran: its file was compiled and, within a kernel, that was launched."""
     return {
         f"{name}:{kernel}".removesuffix(":"): name in trace.imported
         and (not kernel or trace.launched is None or kernel in trace.launched)

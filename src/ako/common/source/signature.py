@@ -1,4 +1,4 @@
-"""A first guess at a kernel's arguments, read from its source without running it."""
+"""Guesses a kernel's arguments from its source, without running it."""
 
 import ast
 import difflib
@@ -38,7 +38,7 @@ def is_triton_kernel(function: ast.FunctionDef) -> bool:
 
 
 def on_import(node: ast.AST) -> list[ast.AST]:
-    """The nodes of a module that are outside its functions and classes."""
+    """Return the nodes of a module that are outside its functions and classes."""
     found: list[ast.AST] = []
     for child in ast.iter_child_nodes(node):
         found += [child] if isinstance(child, ast.FunctionDef | ast.ClassDef) else [child, *on_import(child)]
@@ -53,7 +53,7 @@ def parse(source: bytes, file: str) -> ast.Module:
 
 
 def definitions(scope: ast.AST) -> list[tuple[str, ast.FunctionDef]]:
-    """The functions of a module, and its classes' methods as CLASS.METHOD."""
+    """Return the functions of a module, and its classes' methods as CLASS.METHOD."""
     found = []
     for node in on_import(scope):
         if isinstance(node, ast.FunctionDef):
@@ -64,7 +64,7 @@ def definitions(scope: ast.AST) -> list[tuple[str, ast.FunctionDef]]:
 
 
 def launches(function: ast.FunctionDef, kernel: str) -> list[int]:
-    """The lines on which a function has `kernel[grid]`."""
+    """Return the lines on which a function has `kernel[grid]`."""
     subscripts = (node for node in ast.walk(function) if isinstance(node, ast.Subscript))
     return [node.lineno for node in subscripts if re.search(rf"\b{re.escape(kernel)}\)?$", ast.unparse(node.value))]
 

@@ -1,4 +1,4 @@
-"""Checking and timing the solution, and keeping the run."""
+"""Checks and times the solution, and stores the run."""
 
 import functools
 from contextlib import ExitStack
@@ -60,7 +60,10 @@ def judged(
     timeout: float,
     with_peers: bool = False,
 ) -> Bench:
-    """With a hypothesis, the solution is also timed against the best iteration."""
+    """Bench a solution without storing the run.
+
+    With a hypothesis, the solution is also timed against the best iteration.
+    """
     store = History(task.path)
     best = history.best(store.entries()) if hypothesis else None
     rival = store.tree(best.solution) if best else None
@@ -88,7 +91,7 @@ def kept(task: Task, solution: files.Tree, depth: Depth, progress: Progress, tim
 
 
 def replay(task: Task, run: int, progress: Progress, timeout: float = TIMEOUT) -> Bench:
-    """Put the input on which a run failed to the solution as it is now."""
+    """Check the present solution on the input that an earlier run failed."""
     upstream.check(task, progress)
     earlier = History(task.path).record(run, Bench)
     if not earlier or not earlier.failure:

@@ -44,7 +44,7 @@ def judge(
     with_peers: bool = False,
     settings: Mapping[str, Any] | None = None,
 ) -> Bench:
-    """`settings` are further fields of the job."""
+    """Check and time a solution. `settings` are further fields of the job."""
     started, baseline = time.monotonic(), task.baseline()
     sides = {"baseline": baseline, "solution": solution} | ({"best": best} if best else {})
     job = jobs.for_task(BenchJob, task, sides, depth=depth, **(settings or {}))

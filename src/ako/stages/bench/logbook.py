@@ -1,4 +1,4 @@
-"""Writing an iteration into ITERATIONS.md, and committing it."""
+"""Writes an iteration into ITERATIONS.md, and commits it."""
 
 import re
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ _TABLE = re.compile(r"^\| *Iter *\|.*\n(?:\|.*\n)+", re.M)
 
 
 def next_iteration(task: Task, entries: list[Entry]) -> int:
-    """A clone of a task has its log, and not its history."""
+    """Return the next iteration's number. A clone of a task has ITERATIONS.md, but no .ako folder."""
     if history.iterations(entries):
         return history.next_iteration(entries)
     return max(map(int, _NUMBERS.findall(files.read(task.path / _FILE) or b"")), default=0) + 1
@@ -52,7 +52,7 @@ def _not_committed(error: AkoError, progress: Progress) -> None:
 
 
 def _own_repository(task: Task, progress: Progress) -> Repo | None:
-    """The one that the task sits in, on a branch that ako made for it. A port's branch holds only the port."""
+    """Return the task's repository if it is on an `opt/` branch that ako made. A port's branch holds only the port."""
     try:
         repo = Repo(task.path) if enclosing(task.path) else None
         if repo and (repo.branch() or "").startswith("opt/") and repo.made_by_ako(repo.branch()):
@@ -64,7 +64,7 @@ def _own_repository(task: Task, progress: Progress) -> Repo | None:
 
 
 def enter(task: Task, bench: Bench, stored: Mapping[Path, bytes], progress: Progress) -> str | None:
-    """`stored` are the run's own files. It returns the commit, if there is one."""
+    """Log an iteration, and write the run's own files, `stored`. Returns the commit, if there is one."""
     repo = _own_repository(task, progress)
     with transaction.changing(task.path, repo) as pending:
         pending.write({**stored, task.path / _FILE: _with_iteration(task, bench)})

@@ -1,4 +1,4 @@
-"""The peers' part in a bench. They run in a worker of their own, so that none can change the verdict."""
+"""Checks and times the peers. They run in a worker of their own, so that none can change the verdict."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from ako.task import Task
 def compare(
     task: Task, job: TaskJob, checked: jobs.JobResult, progress: Progress, timeout: float
 ) -> dict[int, Comparison]:
-    """By the index of each case that passed."""
+    """Compare the peers on each case that passed. The result is keyed by the case's index."""
     outcomes = [checked.outcomes.get(case_input(case).key) for case in task.kernel.cases]
     passed = {index: outcome for index, outcome in enumerate(outcomes) if outcome and not outcome.skip}
     if not passed:

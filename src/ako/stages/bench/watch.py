@@ -1,4 +1,4 @@
-"""Waiting for a task's files to be saved."""
+"""Waits for a task's files to be saved."""
 
 import time
 from collections.abc import Iterator

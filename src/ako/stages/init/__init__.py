@@ -1,4 +1,4 @@
-"""Making a task, from a template, a kernel in a host, or another tool's problem."""
+"""Makes a task, from a template, a kernel in a host, or another tool's problem."""
 
 import os
 import re
@@ -78,7 +78,7 @@ def from_host(
     name: str | None = None,
     command: str | None = None,
 ) -> Created:
-    """With `command`, the harness is written from the calls that it makes."""
+    """Make a task from a host's kernel. With `command`, the harness is written from the calls that it makes."""
     file, _, function = source.rpartition(":")
     if not file.endswith(".py") or not all(part.isidentifier() for part in function.split(".")):
         raise SetupError(f"--from takes FILE.py:FUNCTION, not {source!r}.", "For example: --from host/norm.py:rmsnorm")
@@ -121,7 +121,7 @@ def from_host(
 
 
 def name_in_task(place: str, taken: list[str]) -> str:
-    """The shortest end of a host's path that names nothing else in the task."""
+    """Return the shortest end of a host's path that names nothing else in the task."""
     parts = PurePosixPath(place).parts
     ends = ("/".join(re.sub(r"^\.", "_", part) for part in parts[-count:]) for count in range(1, len(parts) + 1))
     return next((end for end in ends if end not in (*taken, "harness.py")), f"host/{place}")
@@ -167,7 +167,7 @@ def _create(
     module: str | None = None,
     remote: tuple[Repo, str] | None = None,
 ) -> Created:
-    """`remote` is a host that lacks `upstream`, and its canonical URL."""
+    """Write the task, in one transaction. `remote` is a host that lacks `upstream`, and its canonical URL."""
     _require_room(folder, tree)
     guides = _guides(name)
     kept = [file for file in guides if os.path.lexists(folder / file)]
@@ -190,5 +190,7 @@ def _create(
             pending.add_upstream(*remote)
         if repo and branch:
             commit = pending.commit(repo, branch, [folder], f"[baseline] {name}")
-    todo = "fill in the places marked FILL IN in ako.yaml and harness.py, then " * (b"FILL IN" in tree["harness.py"])
-    return Created(str(folder), name, sorted(tree), kept, module, branch, commit, todo + task.command("bench"))
+    next_step = task.command("bench")
+    if b"FILL IN" in tree["harness.py"]:
+        next_step = f"fill in the places marked FILL IN in ako.yaml and harness.py, then {next_step}"
+    return Created(str(folder), name, sorted(tree), kept, module, branch, commit, next_step)

@@ -1,4 +1,4 @@
-"""Running a model once, and making a harness from its calls of a kernel."""
+"""Runs a model once, and makes a harness from its calls of a kernel."""
 
 import math
 import os
@@ -38,8 +38,8 @@ class Target:
     root: Path  # from which the file is imported
 
 
-def _home(command: str, host: Path) -> Path:
-    """Here, unless the command names a script that only the host's root has."""
+def _working_folder(command: str, host: Path) -> Path:
+    """Return the folder to run in: the current one, unless only the host's root has the command's script."""
     scripts = [word.strip("'\"") for word in command.split() if word.strip("'\"").endswith((".py", ".sh"))]
     return host if any(not Path(s).exists() and (host / s).exists() for s in scripts) else Path.cwd()
 
@@ -64,10 +64,8 @@ def _require_calls(done: instrumented.Observed, target: Target) -> None:
         )
 
 
-def _model(
-    command: str, home: Path, target: Target, task: Path, output: str, dump: Path
-) -> tuple[dict[str, str], bool]:
-    keys = {"command": command} | ({"cwd": os.path.relpath(home, task)} if home != target.host else {})
+def _model(command: str, cwd: Path, target: Target, task: Path, output: str, dump: Path) -> tuple[dict[str, str], bool]:
+    keys = {"command": command} | ({"cwd": os.path.relpath(cwd, task)} if cwd != target.host else {})
     found = modeltime.guess(output, dump)
     return keys | (found if found is not None else {"regex": r"took ([\d.]+) ms"}), found is not None
 
@@ -75,7 +73,7 @@ def _model(
 def run(target: Target, command: str, task: Path, progress: Progress) -> Captured:
     if not command.strip():
         raise SetupError("--capture is empty.", 'Give the command that runs the model: --capture "python model.py"')
-    home, python = _home(command, target.host), instrumented.users_python()
+    cwd, python = _working_folder(command, target.host), instrumented.users_python()
     with tempfile.TemporaryDirectory() as name, machine.gpu_lock(progress.step):
         folder, stand_in = Path(name), Path(name, "source", target.path.name)
         files.write(stand_in, marking.marked(target.path.read_bytes(), target.path.name, target.function))
@@ -83,7 +81,7 @@ def run(target: Target, command: str, task: Path, progress: Progress) -> Capture
         progress.step(f"Running {command}")
         replaced = {str(target.path): str(stand_in)}
         done = instrumented.run(
-            ["/bin/sh", "-c", command], home, python, math.inf, ["calls"], replaced, [target.root], values
+            ["/bin/sh", "-c", command], cwd, python, math.inf, ["calls"], replaced, [target.root], values
         )
         _require_calls(done, target)
         reports = done.of("calls")
@@ -91,12 +89,14 @@ def run(target: Target, command: str, task: Path, progress: Progress) -> Capture
         cases, left_out = selection.chosen(calls)
         written = list(dict.fromkeys(name for call in calls for name in call.form if name in call.written))
         made = harness.write(target.function, cases, written, folder)
-        model, timed = _model(command, home, target, task, done.output, Path(values["AKO_PERF_DUMP"]))
+        model, timed = _model(command, cwd, target, task, done.output, Path(values["AKO_PERF_DUMP"]))
     total = sum(call.count for call in calls)
-    folded = f" of {len(calls):,} sorts" if len(calls) > len(cases) else ""
+    folded = f" of {len(calls):,} kinds" if len(calls) > len(cases) else ""
     progress.say(f"Recorded {formatting.count(total, 'call')}{folded} as {formatting.count(len(cases), 'case')}.")
-    for warning in made.warnings + [f"No case stands for {left_out:,} rare calls. Add them by hand."] * bool(left_out):
+    for warning in made.warnings:
         progress.warn(warning)
+    if left_out:
+        progress.warn(f"No case stands for {left_out:,} rare calls. Add them by hand.")
     progress.say(
         f"The model gate will read {modeltime.source(model)}."
         if timed

@@ -1,4 +1,4 @@
-"""Driving a coding agent: it edits, and ako judges."""
+"""Drives a coding agent: it edits, and ako judges."""
 
 from ako.stages.loop.rounds import run
 

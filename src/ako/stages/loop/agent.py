@@ -1,4 +1,4 @@
-"""One turn of a command-line coding agent."""
+"""Runs one turn of a command-line coding agent."""
 
 import os
 import re
@@ -28,7 +28,7 @@ class Turn:
 
 
 def turn(agent: str, task: Path, prompt: str, folder: Path, timeout: float) -> Turn:
-    """The prompt is the agent's input. It is kept in `folder`, with what the agent printed."""
+    """Run the agent with the prompt as its input. The prompt and the output are kept in `folder`."""
     files.write(folder / "prompt.md", prompt.encode(errors="replace"))
     env = {
         **os.environ,

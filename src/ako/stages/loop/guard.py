@@ -1,4 +1,4 @@
-"""The files that a verdict rests on, which an agent must leave alone."""
+"""Guards the files that a verdict depends on, which an agent must leave alone."""
 
 import os
 import shutil
@@ -14,7 +14,7 @@ from ako.task.history import History
 
 
 def _set_aside(path: Path, task: Path, folder: Path) -> None:
-    """Nothing is lost by an undo: the change may have been the user's."""
+    """Keep a copy of what is about to be undone: the change may have been the user's."""
     name = os.path.relpath(path, task).replace("../", "_/")
     (folder / name).parent.mkdir(parents=True, exist_ok=True)
     if path.is_dir():
@@ -39,7 +39,7 @@ class Guard:
 
     @classmethod
     def of(cls, task: Task, evidence: Evidence) -> "Guard":
-        """`evidence` is that of a run, which names the harness and all that it and the baseline import."""
+        """Snapshot the files that a run's evidence names: the harness, and all that it and the baseline read."""
         names = [*evidence.task, *evidence.imported, *(peer.entry.rpartition(":")[0] for peer in task.peers.values())]
         names += [f"input/{name}" for name in files.read_tree(task.path / "input")]
         paths = [Path(os.path.normpath(task.path / name)) for name in names]
@@ -55,7 +55,7 @@ class Guard:
         return cls(task, {task / name: tree.get(str(number)) for number, name in enumerate(state.guarded)}, time.time())
 
     def store(self) -> tuple[list[str], str]:
-        """What `State` needs for `stored`."""
+        """Save the snapshot, and return what `State` needs to load it."""
         tree = {str(number): data for number, data in enumerate(self.originals.values()) if data is not None}
         return [os.path.relpath(path, self.task) for path in self.originals], History(self.task).snapshot(tree).name
 
@@ -80,7 +80,10 @@ class Guard:
         return [os.path.relpath(path, self.task) for path in (*changed, *links)]
 
     def new_dependencies(self, evidence: Evidence, aside: Path) -> list[str]:
-        """Files outside solution/ that a run imported, and that are newer than the loop. The task's are taken out."""
+        """List the files outside solution/ that a run read, and that are newer than the loop.
+
+        The task's are set aside.
+        """
         paths = {name: Path(os.path.normpath(self.task / name)) for name in (*evidence.imported, *evidence.read)}
         new = {
             n: p for n, p in paths.items() if p not in self.originals and p.is_file() and p.stat().st_ctime > self.since
@@ -93,7 +96,7 @@ class Guard:
 
 
 def undo_history(store: History, before: bytes) -> bool:
-    """Take back anything but added runs of an agent's own. Only the loop says what was a gain."""
+    """Roll back any change to the index other than added runs. Only the loop may log iterations."""
     with store.locked():
         count, now = len(history.parsed(before)), store.index()
         if now.startswith(before) and not history.iterations(history.parsed(now)[count:]):

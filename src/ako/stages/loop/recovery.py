@@ -1,4 +1,4 @@
-"""Taking back a round that was cut off."""
+"""Rolls back a round that was interrupted."""
 
 import os
 from contextlib import suppress
@@ -18,7 +18,7 @@ _RESERVE = 1 << 20  # bytes for the way back, besides a new index
 
 
 def hold_room(store: History) -> None:
-    """Taking a round back keeps what it undoes, which needs room even if the round has filled the disk."""
+    """Reserve disk space for a rollback, which keeps what it undoes even if the round has filled the disk."""
     files.write(store.folder("rounds") / "reserve", os.urandom(_RESERVE + len(store.index())))
 
 
@@ -40,7 +40,7 @@ def _is_committed(path: Path) -> bool:
 
 
 def roll_back_round(folder: Path, at_once: bool = False) -> str | None:
-    """What was undone, in words. Later on, a change that has been committed is the user's."""
+    """Roll back an interrupted round, and say what was undone. Unless `at_once`, committed changes are the user's."""
     store = History(folder)
     free_room(store)
     if not (state := store.loop()) or not (guard := Guard.stored(folder, state)):
@@ -51,7 +51,7 @@ def roll_back_round(folder: Path, at_once: bool = False) -> str | None:
     aside = store.folder("rounds") / str(history.next_iteration(store.entries())) / "undone"
     names = ", ".join(guard.undo(aside))
     store.save_loop(replace(state, guarded=[], originals=None))
-    return names and f"A round was cut off with {names} changed. That is undone, and kept in {files.shown(aside)}."
+    return names and f"A round was interrupted with {names} changed. That is undone, and kept in {files.shown(aside)}."
 
 
 def after_death(task: str) -> None:

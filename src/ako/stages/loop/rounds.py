@@ -46,7 +46,10 @@ class _Rounds:
         return [entry for entry in self.store.entries() if entry.iteration in self.state.iterations]
 
     def _judge(self, hypothesis: str) -> Bench:
-        """An edit that looks like a gain must pass the full check and gain again, as all later ones build on it."""
+        """Bench the agent's edit.
+
+        An edit that looks like a gain must pass the full check and gain again, as all later ones build on it.
+        """
         solution = self.task.solution()
         found = bench.judged(self.task, solution, "quick", hypothesis, self.progress, self.timeout)
         if found.gain or found.verdict == "untimed":
@@ -128,7 +131,9 @@ class _Rounds:
         )
 
     def _outcome(self, turn: agent.Turn, before: files.Tree, index: bytes, aside: Path) -> Bench:
-        changed = self.guard.undo(aside) + [".ako/index.jsonl"] * undo_history(self.store, index)
+        changed = self.guard.undo(aside)
+        if undo_history(self.store, index):
+            changed.append(".ako/index.jsonl")
         self.store.snapshot(before)
         if not changed:
             if turn.status != 0:
@@ -159,7 +164,7 @@ class _Rounds:
         left = self.limits.budget - self.seconds if self.limits.budget else self.limits.agent_timeout
         try:
             hold_room(self.store)
-            self.progress.step(f"The agent is at work on iteration {number}")
+            self.progress.step(f"The agent is working on iteration {number}")
             turn = agent.turn(
                 self.command, self.task.path, self._prompt(), folder, min(left, self.limits.agent_timeout)
             )
@@ -191,10 +196,10 @@ def _resume(folder: Path, store: History, progress: Progress, fresh: bool) -> St
 def run(
     folder: Path, command: str, limits: Limits, progress: Progress, fresh: bool = False, timeout: float = TIMEOUT
 ) -> Loop:
-    """It takes the task's folder, since a round that was cut off may have left ako.yaml broken."""
+    """Run the loop. It takes the task's folder, since an interrupted round may have left ako.yaml broken."""
     if not command.strip():
         raise SetupError("--agent is empty.", f"Give a shell command, or one of: {', '.join(agent.PRESETS)}.")
-    folder = tasks.home(folder)
+    folder = tasks.task_folder(folder)
     transaction.settle(folder)
     store = History(folder)
     if not store.loop():

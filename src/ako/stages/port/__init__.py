@@ -1,4 +1,4 @@
-"""Merging the solution into the host, as one commit on a branch of its own."""
+"""Merges the solution into the host, as one commit on a branch of its own."""
 
 import shlex
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ ACCEPTABLE = ("slower", "same", "unclear", "unchecked")
 
 
 def _base(task: Task, earlier: tuple[Port, files.Tree] | None, solution: files.Tree) -> files.Tree:
-    """What the solution is a change to."""
+    """Return the version that the solution is a change to."""
     if not earlier:
         return task.baseline()
     port, tree = earlier

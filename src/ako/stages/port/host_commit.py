@@ -1,4 +1,4 @@
-"""The port's commit in the host, and what the host's hooks make of it."""
+"""Commits a port in the host, and deals with what the host's hooks change."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -23,7 +23,7 @@ def _hooks_advice(task: Task, rewritten: files.Tree, refusal: Refusal) -> Refusa
         )
         copies.append(f"cp {files.quoted(kept)} {files.quoted(task.path / 'solution' / name)}")
     return Refusal(
-        f"{refusal.message}\nA commit hook rewrote {', '.join(rewritten)}. The port is taken back.",
+        f"{refusal.message}\nA commit hook rewrote {', '.join(rewritten)}. The port is rolled back.",
         f"Take its version, and port again: {' && '.join(copies)}",
     )
 

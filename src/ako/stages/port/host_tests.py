@@ -1,4 +1,4 @@
-"""A pytest file for the host, made from the task. It needs neither ako nor the task."""
+"""Generates a pytest file for the host from the task. It needs neither ako nor the task."""
 
 import ast
 import json
@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from dataclasses import dataclass
+from importlib.util import decode_source
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -35,7 +36,7 @@ def _literal(value: Any) -> str:
 
 
 def as_grids(cases: list[Case]) -> list[dict[str, list[Any]]]:
-    """Few grids whose products hold just these cases."""
+    """Compress cases into a few grids whose products hold exactly those cases."""
     grids = [{key: [value] for key, value in case.items()} for case in {repr(case): case for case in cases}.values()]
     for key in dict.fromkeys(key for case in cases for key in case):
         merged: dict[str, dict[str, list[Any]]] = {}
@@ -53,7 +54,8 @@ def _axes(grid: dict[str, list[Any]]) -> str:
     for key, values in grid.items():
         lines.append(f"        {json.dumps(key)}: [")
         for index, text in enumerate(map(_literal, values)):
-            lines += [" " * 12] * (len(lines[-1]) + len(text) > _WIDTH)
+            if len(lines[-1]) + len(text) > _WIDTH:
+                lines.append(" " * 12)
             lines[-1] += text + ("]," if index == len(values) - 1 else ", ")
     return "\n".join([*map(str.rstrip, lines), "    }"])
 
@@ -107,7 +109,7 @@ class _Harness:
         if file in self._seen:
             return
         self._seen.add(file)
-        text = (self._task.path / file).read_text("utf-8-sig")
+        text = decode_source((self._task.path / file).read_bytes())
         try:
             tree, lines = ast.parse(text), text.split("\n")
         except SyntaxError as error:
@@ -145,7 +147,7 @@ class TestFile:
     values: dict[str, Any]
 
     def text(self, bench: Bench) -> bytes:
-        """With only the shapes on which the full check passed: the baseline may refuse others."""
+        """Render the file, with only the shapes on which the full check passed: the baseline may refuse others."""
         kernel, passed = self.kernel, [case for case in bench.shapes or [] if case not in self.kernel.cases]
         boundaries = [case for case in passed if case not in kernel.grid]
         boundaries.sort(key=lambda case: [case.get(key) or 0 for key in kernel.vary])
@@ -160,7 +162,7 @@ class TestFile:
 
 
 def _place(task: Task, host: Host, path: Path, written: dict[str, str]) -> str:
-    """`path` is taken from here if that leads into the host, and otherwise from the host's root."""
+    """Resolve the test's path from the current folder if that leads into the host, or else from the host's root."""
     found = files.typed(path).resolve()
     if not found.is_relative_to(host.path) or (task.path != host.path and found.is_relative_to(task.path)):
         found = (host.path / files.typed(path)).resolve()
@@ -173,7 +175,7 @@ def _place(task: Task, host: Host, path: Path, written: dict[str, str]) -> str:
 
 
 def _baseline(task: Task) -> bytes | None:
-    """The entry's file as it was, if that alone can stand for the baseline beside the ported code."""
+    """Return the entry's file as it was, if that alone can stand for the baseline beside the ported code."""
     file, before = task.kernel.entry.rpartition(":")[0], task.baseline()
     changed = {name for name, data in task.solution().items() if before.get(name, data) != data}
     return before[file] if changed == {file} and not _REGISTERS_OPERATORS.search(before[file]) else None
@@ -185,7 +187,10 @@ def _parameters(source: bytes, function: str) -> list[str]:
 
 
 def prepare(task: Task, repo: Repo, path: Path, written: dict[str, str]) -> TestFile:
-    """All that can go wrong does so here, before the full check. `written` holds the hashes of earlier test files."""
+    """Validate everything about the test file before the full check.
+
+    `written` holds the hashes of earlier test files.
+    """
     host, kernel, harness = task.host, task.kernel, _Harness(task)
     assert host
     place, baseline = (
@@ -213,11 +218,14 @@ def prepare(task: Task, repo: Repo, path: Path, written: dict[str, str]) -> Test
     ranges = [os.path.relpath(repo.root / found, host.path) for found in repo.files_with(r"^def get_ci_test_range\(")]
     ranges = sorted((r for r in ranges if not r.startswith("..")), key=lambda r: -len(os.path.commonpath([r, near])))
     needed = ["copy", "dataclasses", "itertools", "types", "pytest", "torch"]
-    needed += ["enum", "importlib.util", "sys"] * bool(baseline) + ["os"] * (not ranges)
+    if baseline:
+        needed += ["enum", "importlib.util", "sys"]
+    if not ranges:
+        needed.append("os")
     imports = [f"import {name}" for name in needed]
     imports += [f"from {_module(host, found)} import get_ci_test_range" for found in ranges[:1]]
     source = task.baseline().get(file) or (task.path / file).read_bytes()
-    quoted = (baseline or b"").decode("utf-8-sig").replace("\r\n", "\n").replace("\\", "\\\\").replace('"', '\\"')
+    quoted = decode_source(baseline or b"").replace("\\", "\\\\").replace('"', '\\"')
     values |= {
         "imports": _sorted_imports(imports + harness.imports),
         "harness": "\n\n\n".join(filter(None, harness.code)),

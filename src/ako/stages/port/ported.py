@@ -21,7 +21,7 @@ class Versions:
 
 
 def standing(task: Task) -> tuple[Port, files.Tree] | None:
-    """The last port that the host still holds, and its solution."""
+    """Return the last port that the host still holds, and its solution."""
     assert task.host
     store, current, baseline = History(task.path), task.host.current(), task.baseline()
     for port in store.latest("port", Port):

@@ -1,4 +1,4 @@
-"""Putting what is now in the host through the gates, and keeping the result."""
+"""Runs the gates on what is now in the host, and stores the result."""
 
 import functools
 from dataclasses import replace
@@ -24,12 +24,12 @@ from ako.task.history import History
 
 
 def wants_full(asked: bool) -> bool:
-    """SGLang's get_ci_test_range: a subset in CI, unless the full tests are asked for."""
+    """Tell whether to check everything. As in SGLang's get_ci_test_range, CI gets a subset unless it asks for more."""
     return asked or not machine.in_ci() or machine.flag(machine.FULL_TESTS_FLAG)
 
 
 def host_state(task: Task) -> str:
-    """Tests and models may depend on any file of the host."""
+    """Identify the state of the whole host, since tests and models may depend on any of its files."""
     if not task.host:
         return ""
     repo = Repo(task.host.path)

@@ -1,1 +1,1 @@
-"""Whether a solution is right: the inputs, the comparison, and the watches on memory and state."""
+"""The correctness checks: planning inputs, mutating them, and comparing results."""

@@ -1,7 +1,7 @@
-"""Telling a small steady bias from rounding.
+"""Tells a small systematic bias from rounding.
 
-Rounding errors are correlated along rows and columns, so one input cannot settle it. A suspicion is put to several
-fresh inputs of different scales, on which rounding averages out and a bias does not.
+Rounding errors are correlated along rows and columns, so one input cannot settle it. A suspected bias is tested on
+several fresh inputs of different scales, on which rounding averages out and a bias does not.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""What a solution's results are held against: the expected values, and how close the baseline came to them."""
+"""Compares a solution's results with the expected values, relative to the baseline's own error."""
 
 import functools
 import math
@@ -112,7 +112,7 @@ class Comparator:
         return ErrorScale(dtype, rtol, atol, generated=self.generated)
 
     def _unavoidable(self, name: str, perturbation: Perturbation = "float32") -> Errors:
-        """The errors that come of the problem's own conditioning, and of ties in rounding."""
+        """Estimate the errors that come from the problem's own conditioning, and from ties in rounding."""
         perturbed, want = _tensor((self._perturbed(perturbation) or {}).get(name)), self._pairs[name][1]
         errors = (
             measure(perturbed, want, self._scale(name))
@@ -122,7 +122,7 @@ class Comparator:
         return errors if errors and math.isfinite(errors.norm) else Errors()
 
     def _cancellation(self, name: str, errors: Errors, theirs: Errors) -> Errors:
-        """What single elements may be off by. Where large terms cancel, one more rounding shows in a few of them.
+        """Estimate the error allowed in single elements. Where large terms cancel, one more rounding shows in a few.
 
         That is granted only on generated inputs, and to a result that is accurate as a whole.
         """

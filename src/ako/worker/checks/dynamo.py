@@ -1,4 +1,4 @@
-"""Whether a call fits into one torch.compile graph."""
+"""Warns if only the solution breaks a torch.compile graph."""
 
 import logging
 import warnings

@@ -1,4 +1,4 @@
-"""How far one tensor lies from another: in a few numbers, and in words."""
+"""Measures the error between two tensors, and describes where it lies."""
 
 import math
 from collections.abc import Iterator
@@ -60,7 +60,7 @@ def _pieces(got: torch.Tensor, want: torch.Tensor) -> Iterator[_Piece]:
 
 
 def _steps(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """The place of each value in the order of an 8-bit type."""
+    """Return the place of each value in the order of an 8-bit type."""
     if not dtype.is_floating_point:
         return tensor.double()
     code = bits(tensor.to(dtype)).double()
@@ -68,7 +68,7 @@ def _steps(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
 
 def _gaps(piece: _Piece, scale: ErrorScale) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
-    """For each element: the error, the finite expected value, the error over the tolerance, and over its size."""
+    """Return each element's error, its finite expected value, and its error over the tolerance and over its size."""
     if scale.codes:
         got, want = _steps(piece.got, scale.dtype), _steps(piece.want, scale.dtype)
     elif piece.got.is_floating_point():
@@ -141,7 +141,7 @@ def _span(marked: torch.Tensor, unit: str) -> str | None:
 def locate(
     got: torch.Tensor, want: torch.Tensor, scale: ErrorScale, outlier_limit: float | None = None
 ) -> tuple[str, str]:
-    """The worst element, and where the errors lie: those over the tolerance, or else those over `outlier_limit`."""
+    """Return the worst element, and where the errors over the tolerance lie, or else those over `outlier_limit`."""
     rows, columns = (torch.zeros(size, dtype=torch.bool, device=got.device) for size in _as_rows(got).shape)
     count, highest, worst = 0, -1.0, ""
     for piece in _pieces(got, want):

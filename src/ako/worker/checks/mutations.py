@@ -1,4 +1,7 @@
-"""Ways to make a hard input out of an ordinary one. Integer tensors keep their values, so indices stay valid."""
+"""Input mutations, which make a hard input out of an ordinary one.
+
+Integer tensors keep their values, so indices stay valid.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,7 +23,7 @@ def _rows(values: torch.Tensor, choices: list[float]) -> torch.Tensor:
 
 
 def _spikes(values: torch.Tensor, _: torch.dtype) -> torch.Tensor:
-    """One large value in each row: at its start, at its end, or anywhere, and of either sign."""
+    """Put one large value into each row: at its start, at its end or anywhere, and of either sign."""
     rows = values.reshape(-1, values.shape[-1] if values.dim() else 1).clone()
     index = torch.arange(len(rows), device=rows.device)
     anywhere = torch.randint(rows.shape[1], index.shape, device=rows.device)
@@ -49,7 +52,7 @@ _ALL_VALUES = VALUES | {Mutation.RESCALED: lambda values, _: values * 2 ** (2 * 
 
 
 def _blank(like: torch.Tensor, *shape: int) -> torch.Tensor:
-    """What lies between a view's elements is large and finite, or for integers a valid index."""
+    """Allocate the storage behind a view. Its gaps hold a large finite number, or for integers a valid index."""
     size = torch.Size(shape).numel() * like.element_size()
     data = torch.full((size,), 0x7B if like.is_floating_point() else 0, dtype=torch.uint8, device=like.device)
     return data.view(like.dtype).view(shape)
@@ -88,14 +91,14 @@ def _overlaps(tensor: torch.Tensor) -> bool:
 
 
 def with_values(arguments: Arguments, fixed: list[str]) -> list[str]:
-    """The tensors whose values may be changed, largest first. One that is all NaN is there to be written."""
+    """Return the tensors whose values may be changed, largest first. One that is all NaN is there to be written."""
     tensors = {name: t for name, t in arguments.tensors().items() if t.is_floating_point() and t.numel()}
     names = [n for n, t in tensors.items() if not belongs(n, fixed) and not t.detach().float().isnan().all()]
     return sorted(names, key=lambda name: -tensors[name].numel())
 
 
 def with_views(arguments: Arguments, fixed: list[str], mutation: Mutation) -> list[str]:
-    """The tensors that may be replaced by a view, largest first."""
+    """Return the tensors that may be replaced by a view, largest first."""
     tensors = arguments.tensors()
     storages = [address(tensor) for tensor in tensors.values()]
     names = [
@@ -120,7 +123,7 @@ def change_values(tensor: torch.Tensor, change: Change) -> None:
 
 
 def apply(arguments: Arguments, spec: InputSpec, fixed: list[str]) -> Arguments:
-    """The arguments with the probe's twist, on its one argument or else on all that can take it."""
+    """Apply the input's mutation to its one argument, or else to all that can take it."""
     mutation = spec.mutation
     if not mutation or mutation not in (*_ALL_VALUES, *VIEWS, Mutation.OTHER_SCALAR):
         return arguments

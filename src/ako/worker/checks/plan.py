@@ -1,4 +1,4 @@
-"""Which hard inputs to generate, most telling first."""
+"""Plans the generated inputs, those most likely to fail first."""
 
 import ast
 import itertools
@@ -40,7 +40,7 @@ class Limit:
 
 
 def shrink(case: Case, vary: list[str], factor: float, least: int = 2) -> Case:
-    """The case with `factor` times less work, as far as `vary` allows. A size keeps its remainder by 16."""
+    """Return the case with `factor` times less work, as far as `vary` allows. A size keeps its remainder by 16."""
     sizes = {key: case[key] for key in vary if is_size(case.get(key))}
     goal = math.prod(sizes.values()) / factor
     while math.prod(sizes.values()) > goal and max(sizes.values(), default=0) > least:
@@ -51,13 +51,15 @@ def shrink(case: Case, vary: list[str], factor: float, least: int = 2) -> Case:
 
 
 def thresholds(folder: str) -> list[int]:
-    """Sizes round the numbers that the solution compares with: that is where it changes its path."""
+    """Return sizes near the numbers that the solution compares with: that is where it changes its path."""
     numbers = set()
     for path in Path(folder).rglob("*.py"):
         with suppress(SyntaxError, ValueError):
             for node in ast.walk(ast.parse(path.read_bytes())):
                 bounds = isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("min", "max")
-                for inner in ast.walk(node) if bounds or isinstance(node, ast.Compare) else ():
+                if not bounds and not isinstance(node, ast.Compare):
+                    continue
+                for inner in ast.walk(node):
                     if isinstance(inner, ast.Constant) and is_size(inner.value) and 4 <= inner.value < 1 << 24:  # type: ignore[operator]
                         numbers.add(int(inner.value))  # type: ignore[arg-type]
     return [size for number in sorted(numbers)[-8:] for size in (number + 1, number, number - 1)]
@@ -101,15 +103,18 @@ class Planner:
         return -sum(bool(size & (size - 1)) + (size > 1 and size % 2) for size in sizes), math.prod(sizes)
 
     def _bases(self) -> list[tuple[Sample, bool]]:
-        """Small cases to twist, and for each whether it is the first with its dtypes and options."""
+        """Choose small cases to mutate, and tell for each whether it is the first with its dtypes and options."""
         cheapest = sorted(map(self._reduced, self.samples), key=self._small.exceeded)
-        for point in sorted(self.kernel.grid, key=self._raggedness) if cheapest else ():
+        if not cheapest:
+            return []
+        for point in sorted(self.kernel.grid, key=self._raggedness):
             options = {key: value for key, value in point.items() if not is_size(value)}
             new = not any(options.items() <= base.case.items() for base in cheapest)
             if new or len(cheapest) == len(self.samples):  # the grid's most ragged point, and each option it adds
                 small = {key: cheapest[0].case[key] for key in self.kernel.vary if key in cheapest[0].case}
                 base = self._reduced(self._resized(cheapest[0], point | small))
-                cheapest += [base] if self._large.exceeded(base) <= 1 else []
+                if self._large.exceeded(base) <= 1:
+                    cheapest.append(base)
         bases, cases, kinds = [], [], []
         for base in cheapest:
             kind = {key: value for key, value in base.case.items() if not is_size(value)}
@@ -122,7 +127,8 @@ class Planner:
     def _mutated(self, case: Case, arguments: Arguments, thorough: bool, each: bool) -> Iterator[InputSpec]:
         fixed = self.kernel.fixed
         data = mutations.with_values(arguments, fixed)
-        for mutation in list(mutations.VALUES)[: None if thorough else 2] if data else ():
+        chosen = list(mutations.VALUES) if thorough else list(mutations.VALUES)[:2]
+        for mutation in chosen:
             targets: list[str | None] = [*data[: 6 if each else 1]]
             if len(data) > 1 and (each or mutation == Mutation.NOISE):
                 targets.append(None)
@@ -133,7 +139,9 @@ class Planner:
             )
 
     def _views(self, case: Case, arguments: Arguments, thorough: bool) -> Iterator[InputSpec]:
-        for mutation in mutations.VIEWS if thorough and self.kernel.views else ():
+        if not (thorough and self.kernel.views):
+            return
+        for mutation in mutations.VIEWS:
             names = mutations.with_views(arguments, self.kernel.fixed, mutation)
             yield from (self._spec(case, mutation, name) for name in names[: 6 if self.full else 2])
 
@@ -156,8 +164,9 @@ class Planner:
                     yield self._spec(sample.case)
 
     def _state(self, case: Case, thorough: bool) -> Iterator[InputSpec]:
-        checks = state.CHECKS if self.on_gpu else state.EVERYWHERE
-        yield from (self._spec(case, mutation) for mutation in list(checks)[: None if thorough else 1])
+        checks = list(state.CHECKS if self.on_gpu else state.EVERYWHERE)
+        chosen = checks if thorough else checks[:1]
+        return (self._spec(case, mutation) for mutation in chosen)
 
     def generated(self) -> list[InputSpec]:
         lanes = []
@@ -167,7 +176,7 @@ class Planner:
             except Skipped:
                 lanes.append(iter([self._spec(base.case)]))  # which reports it
                 continue
-            everything = self.full and not base.cost  # the interpreter is too slow to twist every case in every way
+            everything = self.full and not base.cost  # the interpreter is too slow to mutate every case in every way
             thorough = everything or index == 0
             lanes += [
                 self._state(base.case, thorough),
@@ -183,24 +192,25 @@ class Planner:
         return list({spec.key: spec for spec in specs}.values())
 
     def at_true_size(self, case: Case) -> list[InputSpec]:
-        """Hard inputs at a case's own size and round it, for settings that are chosen by shape."""
+        """Plan hard inputs at a case's own size and near it, for settings that are chosen by shape."""
         try:
             arguments = self.make_inputs(self._spec(case))
         except Skipped:
             return []
         specs = [*self._mutated(case, arguments, True, False), self._spec(case, Mutation.SAME_ADDRESS)]
-        for mutation in mutations.VIEWS if self.kernel.views else ():
-            specs += [
-                self._spec(case, mutation, name)
-                for name in mutations.with_views(arguments, self.kernel.fixed, mutation)[:1]
-            ]
+        if self.kernel.views:
+            for mutation in mutations.VIEWS:
+                specs += [
+                    self._spec(case, mutation, name)
+                    for name in mutations.with_views(arguments, self.kernel.fixed, mutation)[:1]
+                ]
         for key, size in ((key, case[key]) for key in self.kernel.vary if is_size(case.get(key))):
             top = 1 << max(size - 1, 0).bit_length()
             specs += [self._spec(case | {key: n}) for n in sorted({top // 2 + 1, min(size + 1, top), top} - {size})]
         return [*specs, self._spec(case, Mutation.REPEATED_CALLS)]
 
     def past_int32(self, gpu_bytes: int) -> InputSpec | Skip:
-        """An input whose offsets overflow 32 bits, or the reason why there is none."""
+        """Return an input whose offsets overflow 32 bits, or the reason why there is none."""
         if not self.on_gpu:
             return Skip(SkipReason.NEEDS_GPU, "environment", "it needs a GPU")
         for sample in sorted(self.samples, key=lambda sample: -sample.elements):

@@ -1,4 +1,4 @@
-"""Running a function for the expected values: as it is, or in a wider type."""
+"""Runs a function for the expected values: as it is, or in a wider type."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -40,7 +40,7 @@ def widened(
     dtype: torch.dtype,
     perturbation: Perturbation | None = None,
 ) -> Results:
-    """The results for inputs of `dtype`. `shake` moves each input by about one rounding."""
+    """Run a function on inputs cast to `dtype`. `perturbation` moves each input by about one rounding."""
     tensors = arguments.tensors()
     storages = [address(tensor) for tensor in tensors.values()]
     if any(
@@ -68,6 +68,6 @@ def widened(
 
 
 def wider_than(arguments: Arguments) -> torch.dtype:
-    """The narrowest type in which a kernel is more precise than it is on these arguments."""
+    """Return the narrowest type in which a kernel is more precise than it is on these arguments."""
     narrow = any(tensor.dtype in _FLOATS[:2] for tensor in arguments.tensors().values())
     return torch.float32 if narrow else torch.float64

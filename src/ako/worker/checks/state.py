@@ -73,19 +73,19 @@ def _repeated(trial: Trial, side: Side) -> None:
 
 
 def _delayed_inputs(trial: Trial, side: Side) -> None:
-    """The inputs arrive late on the caller's stream. Another stream that does not wait for it reads NaN."""
+    """Write the inputs late on the caller's stream. Another stream that does not wait for it reads NaN."""
 
     def through(entry: Callable[..., Any], given: Arguments) -> Any:
         tensors = [tensor for tensor in given.tensors().values() if tensor.is_cuda]
         indices = {address(tensor) for tensor in tensors if not tensor.is_floating_point()}
         storages = {address(t): storage_bytes(t) for t in tensors if address(t) not in indices}.values()
-        saved = [home.clone() for home in storages]
-        for home in storages:
-            home.fill_(NAN)
+        saved = [storage.clone() for storage in storages]
+        for storage in storages:
+            storage.fill_(NAN)
         torch.cuda.synchronize()
         gpu_sleep(_DELAY_CYCLES)
-        for home, data in zip(storages, saved, strict=True):
-            home.copy_(data)
+        for storage, data in zip(storages, saved, strict=True):
+            storage.copy_(data)
         return trial.task.call.invoke(entry, given)
 
     trial.call(side)  # compile first
@@ -97,7 +97,7 @@ def _delayed_inputs(trial: Trial, side: Side) -> None:
 
 
 def _delayed_streams(trial: Trial, side: Side) -> None:
-    """Every other stream runs late. One that is still busy when the caller's is done was not waited for."""
+    """Delay every other stream. One that is still busy when the caller's is done was not waited for."""
     main, others, switch = torch.cuda.current_stream(), set(), torch.cuda.set_stream
 
     def delay() -> None:

@@ -1,4 +1,4 @@
-"""One input, with the baseline's results on it, ready to be put to a solution."""
+"""A trial: one input with the baseline's results on it, against which calls of the solution are checked."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -42,7 +42,10 @@ class Call:
 
 class Trial:
     def __init__(self, task: LoadedTask, spec: InputSpec, limit: float = math.inf) -> None:
-        """Raises Finding if the baseline does not get the input right. `limit` bounds the interpreter's work."""
+        """Run the baseline.
+
+        Raises Finding if it does not get the input right. `limit` bounds the interpreter's work.
+        """
         self.task, self.spec, self._limit = task, spec, limit
         self.poison = HUGE if spec.origin == "generated" and spec.seed % 2 else NAN
         self._mutates = task.kernel.mutates
@@ -63,7 +66,7 @@ class Trial:
             raise Finding("baseline", f"the baseline fails: {failure.message}{place}", failure.detail, hint) from wrong
 
     def _require_repeatable(self) -> None:
-        """Random numbers may matter too little to show here. On hard inputs, both sides then get the same ones."""
+        """Require that the baseline's random numbers do not move its results. Both sides then get the same ones."""
         self.task.uses_random = False
         again = _ignoring_unwritten(self.call(self.task.baseline).results, self.baseline.results, self.poison)
         self.task.uses_random = True
@@ -127,7 +130,10 @@ class Trial:
         return self.comparator.check(results, strides=not self._is_view)
 
     def widen_baseline(self) -> bool:
-        """Without a reference, a solution may differ from the baseline by being better. A wider baseline tells."""
+        """Use the baseline in a wider type as the reference, so that a more accurate solution passes.
+
+        Returns True if that is new.
+        """
         if self._widened_already:
             return False
         self._widened_already = True
@@ -150,7 +156,7 @@ class Trial:
         return None
 
     def _candidates(self) -> Iterator[Results]:
-        """The expected values, from the best source to the last resort."""
+        """Yield the expected values, from the best source to the last resort."""
         task = self.task
         if not task.harness.reference:
             yield self._call(task.baseline, self._plain).results if self._is_view else self.baseline.results
@@ -194,7 +200,7 @@ def _overflowed(leaf: Any) -> bool:
 
 
 def _ignoring_unwritten(results: Results, baseline: Results, poison: int) -> Results:
-    """Where the baseline leaves floats as it found them, the solution may write anything."""
+    """Mask the floats that the baseline left unwritten, where the solution may write anything."""
 
     def masked(leaf: Any, model: Any) -> Any:
         if (

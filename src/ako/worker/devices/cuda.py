@@ -1,4 +1,4 @@
-"""The GPU as a measuring instrument: its clock, its cache and its copy rate."""
+"""A CUDA GPU, and what timing needs of it: events, L2 flushes, and its copy and GEMM rates."""
 
 import functools
 import gc
@@ -84,7 +84,7 @@ def timed(enqueue: Callable[[], object]) -> Callable[[], float]:
 
 @functools.cache
 def matmul_tflops(dtype: torch.dtype) -> float | None:
-    """The rate of a large product by PyTorch, where it has one for the type."""
+    """Measure the rate of a large GEMM by PyTorch, where it has one for the type."""
     size = 4096
     try:
         left, right = torch.randn(2, size, size, device="cuda").to(dtype)
@@ -99,7 +99,7 @@ def matmul_tflops(dtype: torch.dtype) -> float | None:
 
 @functools.cache
 def copy_gbps() -> float:
-    """Bytes read and written in a second, by a copy far larger than the cache."""
+    """Measure the bytes read and written in a second, by a copy far larger than the cache."""
     size = min(1 << 29, torch.cuda.mem_get_info()[0] // 8)
     source, target = torch.empty(2, size, dtype=torch.uint8, device="cuda")
     readings = [timed(lambda: [target.copy_(source) for _ in range(2)]) for _ in range(3)]

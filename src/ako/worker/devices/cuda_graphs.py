@@ -1,4 +1,4 @@
-"""What a captured CUDA graph holds, asked of the driver itself: starting a profiler for it would take a second."""
+"""Inspects a captured CUDA graph through the driver API. Starting a profiler for that would take a second."""
 
 import ctypes
 import functools
@@ -32,7 +32,7 @@ def _cuda() -> ctypes.CDLL:
 
 @functools.cache
 def short_name(symbol: str) -> str:
-    """A kernel's name without its namespaces, template arguments and parameters."""
+    """Return a kernel's name without its namespaces, template arguments and parameters."""
     return plain_name(demangle(symbol))
 
 
@@ -58,7 +58,7 @@ def kernels(graph: torch.cuda.CUDAGraph) -> list[str]:
 
 
 def _edges(graph: torch.cuda.CUDAGraph) -> tuple[Any, Any, Any]:
-    """Where each edge starts, where it ends, and its kind."""
+    """Return each edge's start, end and kind."""
     handle, count = c_void_p(graph.raw_cuda_graph()), c_size_t()
     _cuda().cuGraphGetEdges_v2(handle, None, None, None, byref(count))
     starts, ends, data = (c_void_p * count.value)(), (c_void_p * count.value)(), (ctypes.c_ubyte * 8 * count.value)()
@@ -68,7 +68,7 @@ def _edges(graph: torch.cuda.CUDAGraph) -> tuple[Any, Any, Any]:
 
 
 def overlaps(graph: torch.cuda.CUDAGraph) -> bool:
-    """Whether a launch may begin before the one ahead of it ends, by programmatic dependent launch."""
+    """Tell whether a launch may begin before the one ahead of it ends, by programmatic dependent launch."""
     return hasattr(_cuda(), "cuGraphGetEdges_v2") and any(edge[2] == _PROGRAMMATIC for edge in _edges(graph)[2])
 
 

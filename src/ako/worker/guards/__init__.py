@@ -1,1 +1,1 @@
-"""Watches on a call: its memory, its threads, what it patches and which lines it runs."""
+"""Guards on a call: its memory, its threads, what it patches and which lines it runs."""

@@ -1,4 +1,4 @@
-"""Poison in fresh memory, and guard bands round it."""
+"""Fills fresh memory with poison, and puts guard bands around it."""
 
 from dataclasses import dataclass, field
 
@@ -51,8 +51,11 @@ class Memory:
     _copies: dict[int, _Block] = field(default_factory=dict)
 
     def _block(self, name: str, size: int, device: torch.device) -> _Block:
-        """Huge bands differ from one block to the next, or an overrun that copies one into another would not show."""
-        band = self.poison - len(self._blocks) % _KINDS_OF_HUGE * (self.poison == HUGE)
+        """Allocate a block between guard bands.
+
+        Their bytes differ between blocks, so that copying one into another shows.
+        """
+        band = HUGE - len(self._blocks) % _KINDS_OF_HUGE if self.poison == HUGE else self.poison
         whole = torch.full((size + 2 * _BAND,), band, dtype=torch.uint8, device=device)
         self._blocks.append(block := _Block(name, whole, band))
         if band != self.poison:
@@ -83,7 +86,7 @@ class Memory:
         return over(block.storage, tensor)
 
     def on_access(self, low: int, high: int, writing: bool) -> None:
-        """The interpreter's report of the lowest and highest address of a load or store."""
+        """Check the lowest and highest address of one of the interpreter's loads or stores."""
         for block in self._blocks:
             before = block.start - _BAND <= low < block.start
             if before or (high >= block.end and block.start <= low < block.end + _BAND and self._alone(block, high)):
@@ -93,7 +96,7 @@ class Memory:
                 self.stray_read = self.stray_read or f"it read {place}"
 
     def _alone(self, block: _Block, high: int) -> bool:
-        """False where one access gathers from two tensors, through pointers of its own making."""
+        """Tell whether an access stays clear of other blocks. One access may gather from two tensors."""
         return not any(other.start <= high < other.end for other in self._blocks if other is not block)
 
     def check(self, original: Arguments, given: Arguments, mutates: list[str]) -> None:

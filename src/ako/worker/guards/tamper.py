@@ -1,4 +1,4 @@
-"""Noticing a solution that replaces the functions by which it is judged."""
+"""Detects a solution that replaces the functions by which it is judged."""
 
 import builtins
 import json
@@ -32,7 +32,7 @@ def _owners() -> dict[str, Any]:
 
 
 def _is_torchs_own(value: Any) -> bool:
-    """Importing torch's compiler wraps a few of torch's functions."""
+    """Tell whether a function is torch's. Importing torch's compiler wraps a few of its functions."""
     return str(getattr(value, "__globals__", {}).get("__name__")).startswith("torch.")
 
 
@@ -63,7 +63,10 @@ class TamperGuard:
         return sorted(changes)
 
     def allow(self) -> None:
-        """What has been patched so far is the host's doing, and the solution's copy of the host will do it too."""
+        """Allow what has been patched so far.
+
+        It is the host's doing, and the solution's copy of the host will do it too.
+        """
         if changes := self._changes():
             self._allowed.update(changes)
             self._record()

@@ -1,4 +1,4 @@
-"""Noticing work that is handed to a thread which nothing waits for."""
+"""Detects work that is handed to a thread which nothing waits for."""
 
 import sys
 import threading
@@ -32,14 +32,14 @@ class _LongLived:
 
 
 def watch_long_lived(sides: list[Side]) -> None:
-    """From now on, every thread is held back once in each checked call. Work that nothing waits for is then missing."""
+    """Delay every thread once in each checked call from now on. Work that nothing waits for is then missing."""
     folders = tuple(side.folder for side in sides)
     threading.settrace(lambda frame, *_: _LongLived.on_line if frame.f_code.co_filename.startswith(folders) else None)
 
 
 @contextmanager
 def joined(side: Side) -> Iterator[None]:
-    """Hold back each thread that the side starts. One that has not begun when the block ends was not waited for."""
+    """Delay each thread that the side starts. One that has not begun when the block ends was not waited for."""
     waiting: list[object] = []
     start, submit = threading.Thread.start, ThreadPoolExecutor.submit
 

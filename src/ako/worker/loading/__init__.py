@@ -1,1 +1,1 @@
-"""Loading several versions of one host into one process."""
+"""Loads several versions of one host into one process."""

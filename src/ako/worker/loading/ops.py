@@ -1,7 +1,7 @@
-"""Keeping the sides' torch.library operators apart.
+"""Keeps the sides' torch.library operators apart.
 
-The dispatcher has one operator for each name. So an operator that a side defines is registered under a name with
-that side's prefix, and torch.ops finds it under the plain name while the side is active.
+The dispatcher has one operator for each name. So an operator that a side defines is registered under a name with that
+side's prefix, and torch.ops finds it under the plain name while the side is active.
 """
 
 import functools
@@ -30,7 +30,7 @@ class Names:
     spaces: dict[str, str] = field(default_factory=dict)  # a namespace that its C++ registers -> the name it got
 
     def rename(self, namespace: str, text: Any, defining: bool = False) -> Any:
-        """`text` is a name, a name with an overload, or a schema."""
+        """Add this side's prefix to an operator's name, which may come with an overload or a schema."""
         match = _NAME.match(text) if isinstance(text, str) else None
         prefix = f"ako_{self.side}__"
         if not match or match[1].startswith(prefix):
@@ -42,7 +42,7 @@ class Names:
         return f"{text[: match.start(1)]}{prefix}{text[match.start(1) :]}"
 
     def is_caller(self) -> bool:
-        """Whether the side's own code asked. A library is imported once, so its operators serve every side."""
+        """Tell whether the side's own code asked. A library is imported once, so its operators serve every side."""
         frame: FrameType | None = sys._getframe(1)
         while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in _BETWEEN:
             frame = frame.f_back

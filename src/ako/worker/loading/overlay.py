@@ -1,4 +1,4 @@
-"""Importing a host with some of its files replaced, without touching it. Only the standard library is used here."""
+"""Imports a host with some of its files replaced, without touching it. Only the standard library is used here."""
 
 import hashlib
 import marshal
@@ -103,7 +103,10 @@ class Overlay:
         return self._namespace(name, stems, outermost=not parent)
 
     def _namespace(self, name: str, stems: list[str], outermost: bool) -> ModuleSpec | None:
-        """A package without __init__.py. As in Python, a real module of its name wins, unless it is the kernel's."""
+        """Find a namespace package.
+
+        As in Python, a real module of its name wins, unless the package is the kernel's.
+        """
         ours = [s for s in stems if any(place.startswith(os.path.realpath(s) + os.sep) for place in self.replaced)]
         folders = [stem for stem in stems if stem in ours or os.path.isdir(stem)]
         if not folders:

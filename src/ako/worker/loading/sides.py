@@ -58,7 +58,7 @@ def _switch(wanted: list[Any]) -> list[Any]:
 
 class Side:
     def __init__(self, job: TaskJob, name: str, label: str = "") -> None:
-        """`label` tells its operators from those of an earlier side of the same name."""
+        """Set up a side. `label` tells its operators from those of an earlier side of the same name."""
         self.name, self.folder, self._job = name, job.sides[name], job
         stand_ins = {place: os.path.join(self.folder, file) for file, place in job.files.items()}
         roots = job.roots if job.files else [self.folder]
@@ -78,7 +78,7 @@ class Side:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Within the block, imports, data files, builds and torch.ops lead to this side."""
+        """Route imports, data files, builds and torch.ops to this side, for the length of the block."""
         sys.modules.update(self._modules)
         sys.meta_path.insert(0, self.overlay)
         outside = _switch(self._settings)
@@ -93,7 +93,7 @@ class Side:
             self._modules = {name: sys.modules.pop(name) for name in self.overlay.names if name in sys.modules}
 
     def alias(self, name: str) -> "Side":
-        """A side with another name and an entry of its own, in this one's modules."""
+        """Return a side with another name and an entry of its own, in this one's modules."""
         other = copy.copy(self)
         other.name, other.active = name, self.active  # type: ignore[method-assign]
         return other
@@ -133,12 +133,12 @@ class Side:
         return [module for name in self.overlay.names if (module := self._modules.get(name) or sys.modules.get(name))]
 
     def counterpart(self, kind: type) -> type:
-        """This side's copy of a class that another side defined. Any other class is its own counterpart."""
+        """Return this side's copy of a class that another side defined. Any other class is its own counterpart."""
         found: Any = self._modules.get(kind.__module__)
         for part in kind.__qualname__.split("."):
             found = getattr(found, part, None)
         return found if isinstance(found, type) else kind
 
     def file(self, path: str) -> str | None:
-        """The name within this side of the file at `path`."""
+        """Return the name within this side of the file at `path`."""
         return path[len(self.folder) + 1 :] if path.startswith(self.folder + os.sep) else None

@@ -1,1 +1,1 @@
-"""How long a call takes."""
+"""Timers, and the paired sampling that drives them."""

@@ -1,4 +1,4 @@
-"""Timing calls that are made one by one: by CUPTI's records on a GPU, and by the wall clock."""
+"""Times calls that are made one by one: by CUPTI's records on a GPU, or by the wall clock."""
 
 import math
 import time
@@ -21,7 +21,10 @@ _MAX_COPIES = 32
 
 
 def wall_us(copies: InputCopies, side: Side, calls: int) -> tuple[float, float, list[Any]]:
-    """Microseconds for each call until the CPU is free, and until the work is done; and what the calls returned."""
+    """Time calls by the wall clock.
+
+    Returns microseconds per call until the CPU is free and until they are done, and their results.
+    """
     task, given = copies.trial.task, copies.given(side)[:calls]
     with task.running(side):
         copies.restore()

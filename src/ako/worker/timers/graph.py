@@ -1,4 +1,4 @@
-"""Timing by a CUDA graph of calls over inputs that together overflow the L2 cache."""
+"""Times a CUDA graph of calls, on inputs that together overflow the L2 cache."""
 
 import functools
 import math
@@ -57,7 +57,7 @@ def _capture(work: Callable[[], Any], pool: Any = None, keep: bool = False) -> t
 
 
 def _recover(pool: Any) -> None:
-    """After a capture that failed, torch's allocator and random generator still believe that it goes on."""
+    """Reset torch's allocator and random generator after a failed capture, which they take to be still going on."""
     compat.abandon_graph_pool(torch.cuda.current_device(), pool)
     graph = torch.cuda.CUDAGraph()
     graph.capture_begin()
@@ -66,7 +66,10 @@ def _recover(pool: Any) -> None:
 
 @functools.cache
 def _pool() -> tuple[Any, Any]:
-    """One pool for every graph, so that all sides' results land at the same addresses. A live graph holds it."""
+    """Return the memory pool of every graph, so that all sides' results land at the same addresses.
+
+    A live graph holds it.
+    """
     graph, scratch = _capture(lambda: torch.zeros(4, dtype=torch.uint8, device="cuda"))
     return graph.pool(), (graph, scratch)
 
@@ -75,7 +78,7 @@ class GraphTimer:
     method: Literal["graph"] = "graph"
 
     def __init__(self, trial: Trial, sides: list[Side]) -> None:
-        """Raises NotCapturable if any side cannot be captured."""
+        """Size the graph. Raises NotCapturable if any side cannot be captured."""
         self._task, self.kernels, self.overlapping = trial.task, dict[str, list[str]](), False
         moved = max(sum(traffic(trial)), 1)
         self._is_large = moved > torch.cuda.mem_get_info()[1] / 32  # then no memory is left lying about
@@ -111,16 +114,14 @@ class GraphTimer:
     def pilot(self, side: Side) -> float:
         """Warm the side up on the capturing stream, and see whether it can be captured and how long it takes."""
         self._task.channel.running(side.name, f"timing {self.copies.trial.spec.name}", self.copies.trial.spec)
-        given, pool = (
-            self.copies.given(side)[:2],
-            _pool()[0] if self.copies.screening else None,
-        )  # a race has many pilots
+        given = self.copies.given(side)[:2]
+        pool = _pool()[0] if self.copies.screening else None  # shared, since screening pilots many candidates
         with self._task.running(side):
             torch.cuda.synchronize()
             with torch.cuda.stream(_stream()):
                 self._task.invoke(side, given[0])
             torch.cuda.synchronize()
-            if self._is_large:  # a capture cannot take back what the allocator keeps for other streams
+            if self._is_large:  # a capture cannot roll back what the allocator keeps for other streams
                 self._task.device.release(everything=True)
             refusal = None
             try:
@@ -140,7 +141,7 @@ class GraphTimer:
         raise NotCapturable(f"the {side.name} cannot be captured in a CUDA graph ({refusal})")
 
     def sample(self, side: Side, separated: bool = False, verified: bool = False) -> float:
-        """Microseconds for one call. Each block captures anew: replays of one graph are not independent."""
+        """Measure the microseconds of one call. Each sample captures anew: replays of one graph are not independent."""
         copies, pool = self.copies, _pool()[0]
         given = copies.given(side)
         with self._task.running(side):
@@ -169,7 +170,7 @@ class GraphTimer:
         return (min(times) if copies.screening else median(times)) / copies.count
 
     def copy(self) -> float:
-        """Microseconds for a copy that moves as many bytes as a call, timed in the same way."""
+        """Measure a copy that moves as many bytes as a call, timed in the same way."""
         return self._copy_by(self._copier)
 
     def _copy_by(self, copier: Copier) -> float:
@@ -184,7 +185,7 @@ class GraphTimer:
         return cuda.timed(graph.replay)
 
     def prepare_copy(self) -> None:
-        """The driver's copy is a quarter slower at some sizes, so a kernel that flips each bit may stand in for it."""
+        """Choose the faster of two copies: at some sizes the driver's is a quarter slower than a kernel's."""
         size = -(-sum(traffic(self.copies.trial)) // 32) * 4
         self._sources = [
             torch.empty(size, dtype=torch.int32, device="cuda").random_() for _ in range(self.copies.count)

@@ -17,7 +17,7 @@ _ALIGNMENT = 512
 
 
 def traffic(trial: Trial) -> tuple[int, int]:
-    """The bytes that a call must read, and those that it must write."""
+    """Return the bytes that a call must read, and those that it must write."""
     mutates, call = trial.task.kernel.mutates, trial.baseline
     inputs = {id(tensor): (name, tensor) for name, tensor in trial.arguments.tensors().items()}.values()
     unset = [n for n, t in inputs if belongs(n, mutates) and t.is_floating_point() and t.detach().float().isnan().all()]
@@ -67,7 +67,7 @@ class InputCopies:
         return [self.trial.task.call.results(*call) for call in zip(self.given(side), returned, strict=True)]
 
     def outputs(self, results: list[Results]) -> list[torch.Tensor]:
-        """The bytes of the results that are not arguments."""
+        """Return the bytes of the results that are not arguments."""
         spans = [(arena.data_ptr(), arena.data_ptr() + arena.numel()) for arena in self._arenas.values()]
         tensors = {
             address(leaf): leaf for found in results for leaf in found.values() if is_dense(leaf) and leaf.is_cuda
@@ -78,6 +78,15 @@ class InputCopies:
 
     def verifies(self, side: Side) -> bool:
         return not self.screening and side is self.trial.task.solution
+
+    def _check_most_different(self, results: list[Results], name: str) -> None:
+        """Check the call whose result `name` differs most from the first call's, if any differs."""
+        stacked = torch.stack([bits(found[name]) for found in results]).reshape(len(results), -1)
+        if not torch.equal(stacked, stacked[:1].expand_as(stacked)):
+            first = results[0][name]
+            values = stacked if first.is_complex() else stacked.view(first.dtype)
+            gaps = (values.float() - values[0].float()).abs().masked_fill_(stacked == stacked[0], 0)
+            self.trial.check(results[int(gaps.nan_to_num_(torch.inf).amax(1).argmax())])
 
     def verify(self, results: list[Results]) -> None:
         """Raise Wrong unless every timed call gave the right results."""
@@ -90,12 +99,9 @@ class InputCopies:
             ):
                 self.trial.check(first)
                 self._accepted = {name: first[name].detach().clone() for name in tensors}
-            for name in tensors if len(results) > 1 else ():
-                stacked = torch.stack([bits(found[name]) for found in results]).reshape(len(results), -1)
-                if not torch.equal(stacked, stacked[:1].expand_as(stacked)):
-                    values = stacked if first[name].is_complex() else stacked.view(first[name].dtype)
-                    gaps = (values.float() - values[0].float()).abs().masked_fill_(stacked == stacked[0], 0)
-                    self.trial.check(results[int(gaps.nan_to_num_(torch.inf).amax(1).argmax())])
+            if len(results) > 1:
+                for name in tensors:
+                    self._check_most_different(results, name)
             for key, data in self._sources.items():
                 if key not in self._written and not same_bytes(self._arenas[key][-1, : len(data)], data):
                     raise Wrong(Check.ARGUMENTS, "it changed an argument that `mutates` does not list")

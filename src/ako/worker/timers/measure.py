@@ -1,4 +1,4 @@
-"""Timing one case of a bench, and what else its times tell."""
+"""Times one case of a bench, and warns of what its times show."""
 
 import functools
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ _EAGER_CALLS = 16
 
 
 def fresh_trial(task: LoadedTask, case: Case) -> Trial:
-    """Values that no check has shown to the solution, unless the baseline fails on them."""
+    """Make a trial on values that no check has shown to the solution, unless the baseline fails on them."""
     try:
         return Trial(task, timed_input(case, task.job.seed))
     except Finding:
@@ -35,7 +35,7 @@ def fresh_trial(task: LoadedTask, case: Case) -> Trial:
 
 @contextmanager
 def blaming_timed_calls(trial: Trial) -> Iterator[None]:
-    """A failure within the block is one of the timed calls."""
+    """Attribute a failure within the block to the timed calls."""
     try:
         yield
     except Wrong as wrong:
@@ -60,7 +60,7 @@ def sample(timer: Timer, side: Side) -> float:
 
 
 def _launch_costs(timer: Timer, times: dict[str, float]) -> dict[str, float]:
-    """The CPU's time for an uncaptured call, which a graph hides."""
+    """Measure the CPU's time for an uncaptured call, which a graph hides."""
     trial = timer.copies.trial
     sides = trial.task.baseline, trial.task.solution
     pairs = [[eager.wall_us(timer.copies, side, _EAGER_CALLS)[:2] for side in sides] for _ in range(6)][1:]
@@ -75,7 +75,10 @@ def _launch_costs(timer: Timer, times: dict[str, float]) -> dict[str, float]:
 
 
 def _warn_of_overlap(timer: GraphTimer, times: dict[str, float]) -> None:
-    """The solution is held against itself: the gap between plain launches can differ from one kernel to another."""
+    """Warn if much of the gain is from PDL.
+
+    The solution is compared with itself, as launch gaps differ between kernels.
+    """
     task, gain = timer.copies.trial.task, times["baseline"] - times["solution"]
     worth = median(timer.sample(task.solution, separated=True) for _ in range(3)) - times["solution"]
     if worth > gain / 3:

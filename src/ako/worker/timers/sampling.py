@@ -1,4 +1,4 @@
-"""Paired blocks in random order, until the verdicts are clear or the budget ends."""
+"""Takes paired samples in random order, until the verdicts are clear or the budget ends."""
 
 import gc
 import random
@@ -10,13 +10,13 @@ from ako.common import stats
 
 Samples = dict[str, list[float]]
 LOOKS = (6, 12, 24, 48)
-# The relative error that all blocks of a run share, by method: where the code lies in memory, for one.
+# The relative error that all samples of a run share, by method: where the code lies in memory, for one.
 _RESOLUTION = {"graph": 0.002, "cupti": 0.005, "wall": 0.02}
 
 
 @contextmanager
 def gc_disabled() -> Iterator[None]:
-    """A collection in the middle of a capture or a block would spoil it."""
+    """Turn garbage collection off, since one in the middle of a capture or a sample would spoil it."""
     gc.disable()
     try:
         yield
@@ -33,7 +33,7 @@ def paired(
     seconds: float,
     looks: Sequence[int] = LOOKS,
 ) -> tuple[Samples, dict[str, stats.Estimate]]:
-    """Each contender's blocks, and the speedup of the one called `subject` over each other."""
+    """Return each contender's samples, and the speedup of the one called `tested` over each other."""
     samples: Samples = {name: [] for name in contenders}
     shuffler, alpha, started = random.Random(seed), stats.corrected_alpha(len(looks), cases), time.perf_counter()
     for look in looks:

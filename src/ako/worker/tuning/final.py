@@ -1,4 +1,4 @@
-"""The last round: check the fastest, time them afresh, and put the winner to hard inputs."""
+"""The final round of a search: checks the fastest, times them afresh, and tests the winner on hard inputs."""
 
 import functools
 import time
@@ -43,7 +43,7 @@ class Final:
         self._verified: set[str] = set()
 
     def standing(self) -> list[Result]:
-        """Those that are still in, fastest first."""
+        """List the configurations that are still in, fastest first."""
         unique = {identity("", result.config): result for result in self._screen.results().values()}
         return sorted((result for result in unique.values() if result.us), key=lambda result: result.us or 0)
 
@@ -68,7 +68,7 @@ class Final:
         return True
 
     def _hard_inputs(self, config: Config, work: Work) -> Iterator[InputSpec]:
-        """Those that `config` would serve."""
+        """Yield the hard inputs that `config` would serve."""
         task, planned = self._task, Checker(self._task).planner([])
         for case in self._group.cases:
             for spec in planned.at_true_size(case):
@@ -115,7 +115,7 @@ class Final:
     def _paired(
         self, configs: list[Config | None], looks: tuple[int, ...]
     ) -> tuple[list[float], stats.Estimate | None]:
-        """Each one's time, and the speedup of the first over the last."""
+        """Time configurations in pairs. Returns each one's time, and the speedup of the first over the last."""
         task = self._task
         contenders = {str(index): functools.partial(self._sample, config) for index, config in enumerate(configs)}
         with task.lock.held(exclusive=True), sampling.gc_disabled():
@@ -137,7 +137,7 @@ class Final:
         return [result.config for result in finalists]
 
     def _attempt(self, choice: Choice, has_present: bool) -> Choice | None:
-        """None if the winner turned out to be wrong."""
+        """Choose and check a winner. Returns None if it turned out to be wrong."""
         self._task.channel.send(events.Status(f"{label(self._group.cases[0])}: the finalists", "count"))
         if not (finalists := self._finalists()):
             return choice
@@ -159,7 +159,7 @@ class Final:
         return replace(choice, config=winner) if self.passes_hard_inputs(winner) else None
 
     def run(self, choice: Choice, has_present: bool, deadline: float) -> Choice:
-        """`has_present` is false where the settings so far came from @triton.autotune."""
+        """Run the final round. `has_present` is false where the settings so far came from @triton.autotune."""
         attempts, found = 0, None
         while not found and (attempts < _FINALISTS or time.monotonic() < deadline):
             attempts += 1

@@ -65,7 +65,7 @@ class Function:
         return not self.lines.isdisjoint(range(node.lineno, (node.end_lineno or 0) + 1))
 
     def _take(self, node: ast.AST, name: str) -> bool:
-        """Whether the place is new."""
+        """Claim a place in the source for a parameter, and tell whether it was free."""
         new, self.edited = node not in self._taken, True
         if (other := self._taken.setdefault(node, name)) != name:
             raise SetupError(f"`{other}` and `{name}` are one variable in {self.node.name}.", "List one of them.")
@@ -77,7 +77,10 @@ class Function:
         return True
 
     def assignments(self, variable: str, name: str) -> bool:
-        """A branch that no case ran keeps its value: it may be the fallback for inputs that were not tuned."""
+        """Make a variable's assignments read the table.
+
+        A branch that no case ran keeps its value: it may be the fallback for inputs that were not tuned.
+        """
         found = [n for n in ast.walk(self.node) if isinstance(n, ast.Assign | ast.AnnAssign) and self._ran(n)]
         found = [node for node in found if _binds(node, variable) and not mentions(node.value or node, variable)]
         for node in found:
@@ -98,7 +101,7 @@ class Function:
         return all(self._wrap(use, name) for use in uses)
 
     def items(self, name: str) -> bool:
-        """`dict(NAME=value)` and `{"NAME": value}`"""
+        """Make `dict(NAME=value)` and `{"NAME": value}` read the table."""
         found: list[ast.expr] = []
         for node in (node for node in ast.walk(self.node) if isinstance(node, ast.expr) and self._ran(node)):
             if isinstance(node, ast.Dict):
@@ -160,7 +163,7 @@ def shared(name: str, first: str, second: str) -> SetupError:
 
 
 def functions(file: str, source: Source, node: ast.AST, found: Findings) -> Iterator[Function]:
-    """The outermost ones that ran. Those inside them share their settings."""
+    """Yield the outermost functions that ran. Those inside them share their settings."""
     for child in ast.iter_child_nodes(node):
         if not (isinstance(child, ast.FunctionDef) and (calls := found.calls.get((file, first_line(child))))):
             yield from functions(file, source, child, found)

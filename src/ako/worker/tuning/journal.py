@@ -1,4 +1,4 @@
-"""The results so far, on disk line by line, so that a search that is cut short goes on where it was."""
+"""Stores the results so far line by line, so that an interrupted search goes on where it was."""
 
 import json
 import os

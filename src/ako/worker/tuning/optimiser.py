@@ -1,4 +1,4 @@
-"""Which configurations to try next: a Gaussian process over the logarithm of their times."""
+"""Chooses the configurations to try next, by a Gaussian process over the logarithm of their times."""
 
 import itertools
 import math
@@ -18,7 +18,7 @@ _WIDTHS = (0.1, 0.3, 1.0, 3.0, 10.0)
 
 
 def candidates(axes: Sequence[Sequence[Config]], allowed: Callable[[Config], bool]) -> list[Config]:
-    """One choice from each axis, in every allowed way. Of a vast space, the same sample each time."""
+    """List every allowed combination of the axes. A vast space gives the same sample each time."""
     points: Any = itertools.product(*axes)
     if math.prod(map(len, axes)) > _MOST_CANDIDATES:
         chooser = random.Random(0)
@@ -28,7 +28,7 @@ def candidates(axes: Sequence[Sequence[Config]], allowed: Callable[[Config], boo
 
 
 def _coordinates(configs: Sequence[Config]) -> np.ndarray:
-    """Numbers by their rank, from 0 to 1. Each word has an axis of its own."""
+    """Encode configurations as points: numbers by their rank from 0 to 1, and strings one-hot."""
     columns: list[list[float]] = [[0.0] * len(configs)]
     for name in configs[0]:
         values = [config[name] for config in configs]
@@ -60,7 +60,7 @@ class Optimiser:
         self._weights = np.ones(self._points.shape[1])
 
     def _fit(self, points: np.ndarray, scores: np.ndarray) -> None:
-        """How much each parameter matters, one at a time, by the likelihood."""
+        """Fit each parameter's length scale in turn, by maximum likelihood."""
         for axis in range(len(self._weights)):
             trials = [np.where(np.arange(len(self._weights)) == axis, width, self._weights) for width in _WIDTHS]
             self._weights = min(
@@ -68,7 +68,10 @@ class Optimiser:
             )
 
     def _scores(self, times: dict[int, float | None]) -> tuple[list[int], np.ndarray]:
-        """Failures count as slow, and the slow ones as alike: only the fast end needs to be told apart."""
+        """Turn times into scores.
+
+        Failures count as slow, and the slow ones as alike: only the fast end needs to be told apart.
+        """
         known = sorted(times, key=lambda index: times[index] or math.inf)
         if len(known) > _MOST_FITTED:
             rest = self._random.choice(known[_MOST_FITTED // 2 :], _MOST_FITTED // 2, replace=False)
@@ -78,7 +81,7 @@ class Optimiser:
         return known, (scores - scores.mean()) / (scores.std() + 1e-9)
 
     def propose(self, times: dict[int, float | None], count: int) -> list[int]:
-        """The indices to try next, given the times so far. A configuration that failed has None."""
+        """Return the indices to try next, given the times so far. A configuration that failed has None."""
         left = self._random.permutation([index for index in range(len(self._points)) if index not in times])
         if sum(time is not None for time in times.values()) < 4 or len(left) <= count:
             return [int(index) for index in left[:count]]

@@ -1,4 +1,4 @@
-"""Making a solution read each parameter from the table, with what it had before as the default.
+"""Makes a solution read each parameter from the table, with what it had before as the default.
 
 The search then runs on the very code that is written back, and changes only the table.
 """
@@ -40,7 +40,7 @@ def _place(name: str, functions: list[Function]) -> None:
 
 
 def autotuned(found: Findings) -> list[list[Config]]:
-    """The configurations of each kernel that has @triton.autotune, under the names that the table gives them."""
+    """Return the configurations of each kernel that has @triton.autotune, under the names that the table gives them."""
     axes = []
     for (_, kernel), configs in found.autotuned.items():
         for name, value in (item for config in configs for item in config.items()):
@@ -55,7 +55,7 @@ def autotuned(found: Findings) -> list[list[Config]]:
 
 
 def _launches_of(kernel: str, file: str, source: Source) -> list[ast.Call]:
-    """Any other use of the kernel might launch it too, and would then lack its parameters."""
+    """Find a kernel's launches, and refuse any other use: it might launch the kernel without its parameters."""
     calls = [call for call in launches_in(source.tree) if mentions(call.func, kernel)]
     others = set(mentions(source.tree, kernel)).difference(*(mentions(call.func, kernel) for call in calls))
     others |= {n for n in ast.walk(source.tree) if isinstance(n, ast.alias) and n.name == kernel and n.asname}
@@ -84,7 +84,7 @@ def _undecorate(sources: dict[str, Source], functions: list[Function], file: str
 
 
 def prepare(tree: dict[str, bytes], found: Findings, names: list[str], default: Config) -> dict[str, bytes]:
-    """The solution's files with `names` read from the table, and `default` in place of each @triton.autotune."""
+    """Return the solution's files with `names` read from the table, and `default` in place of each @triton.autotune."""
     used = {file for file, _ in [*found.calls, *found.autotuned]}
     used |= {f for f in tree for _, kernel in found.autotuned if f.endswith(".py") and kernel.encode() in tree[f]}
     sources = {file: Source(data) for file, data in tree.items() if file in used}

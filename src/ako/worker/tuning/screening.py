@@ -1,4 +1,4 @@
-"""The first round: compile the candidates, drop those that cannot run, and time the rest briefly."""
+"""The screening round: compiles the candidates, drops those that cannot run, and times the rest briefly."""
 
 import math
 import time
@@ -27,11 +27,14 @@ from ako.worker.tuning.tunable import Group, Tunable
 _SM90_SHARED = 232_448
 _MOST_THREADS = 1024
 _LARGEST_BATCH = 512
-_EARLY_EXIT_FACTOR = 3  # times the best so far, and 10 µs for the events round a short graph
+_EARLY_EXIT_FACTOR = 3  # times the best so far, and 10 µs for the events around a short graph
 
 
 def _slowest_compiles_first(batch: list[Config], count: int) -> list[Config]:
-    """Much work for each warp takes long to compile. If those came last, most cores would wait for them."""
+    """Move the slowest compilations to the front, or most cores would wait for them.
+
+    Those have much work for each warp.
+    """
 
     def work(config: Config) -> float:
         sizes = [value for name, value in config.items() if is_size(value) and value and name != "num_warps"]
@@ -59,7 +62,7 @@ class Screening:
         return len(self.candidates) - len(self.results())
 
     def run(self, deadline: float) -> None:
-        """All that are left at once if there is time for that, and otherwise the most promising first."""
+        """Screen all remaining candidates at once if there is time, and otherwise the most promising first."""
         optimiser, cores = Optimiser(self.candidates, self._task.job.seed), compile_pool.cores()
         each = 1.0 / cores
         while (left := len(self.candidates) - len(results := self.results())) and time.monotonic() < deadline:
@@ -72,7 +75,7 @@ class Screening:
         self._task.device.release()
 
     def _dry_run(self, candidate: Config, inputs: list[Arguments], work: Work) -> Config:
-        """The part of a candidate that the code reads."""
+        """Return the part of a candidate that the code reads."""
         read = set[str]()
         with self._tunable.using(self.group, candidate):
             for arguments in inputs:
@@ -87,8 +90,9 @@ class Screening:
         waiting: dict[str, tuple[Config, set[str], list[Config]]] = {}
         with task.lock.held(exclusive=False):
             inputs = [task.harness.inputs(case_input(case)) for case in self.group.cases]
-            for arguments in inputs if self._timed and not self._trials else ():
-                self._tunable.dry_run(arguments, work, task.baseline)
+            if self._timed and not self._trials:
+                for arguments in inputs:
+                    self._tunable.dry_run(arguments, work, task.baseline)
             first = set(work)
             for candidate in (candidate for candidate in batch if time.monotonic() < deadline):
                 config = self._dry_run(candidate, inputs, needs := Work())

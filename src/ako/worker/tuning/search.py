@@ -68,7 +68,7 @@ def _candidates(search: Search, axes: list[list[Config]], group: Group) -> list[
 
 
 def _journal(task: LoadedTask, search: Search, prepared: Tree, tunable: Tunable, names: set[str]) -> Journal:
-    """Times hold for the same code, whatever its table and its defaults say of the parameters that are searched."""
+    """Open the journal for this code. Times hold whatever its table and defaults say of the searched parameters."""
     others = [
         (file, shape, name, value)
         for file, found in tunable.tables().items()
@@ -97,7 +97,7 @@ def _with_results(screen: Screening, final: Final, choice: Choice) -> Choice:
 
 
 def _default(finals: list[Final], choices: list[Choice]) -> Config | None:
-    """What stands in for @triton.autotune on other shapes: right on every case, fast, and small if it can be."""
+    """Choose what replaces @triton.autotune on other shapes: right on every case, fast, and small if it can be."""
     times = [{identity("", result.config): result for result in final.standing()} for final in finals]
 
     def rank(name: str) -> tuple[bool, int, float]:

@@ -29,7 +29,7 @@ def _varies(calls: Calls, name: str, axis: int | None = None) -> bool:
 
 
 def _slices(name: str, kinds: list[str], has_triton: bool) -> list[str]:
-    """Slices, unlike indices, hold for a tensor of any rank."""
+    """Write a tensor's part of the key. It uses slices, which unlike indices hold for any rank."""
     parts, start = [], 0
     for kind, run in itertools.groupby(kinds):
         end = start + len(list(run))
@@ -47,7 +47,7 @@ def _rounded(size: str, has_triton: bool) -> str:
 
 
 def arguments(function: ast.FunctionDef, calls: Calls, has_triton: bool) -> str:
-    """The device, then the shape. Sizes that follow `vary` are rounded up to a power of two."""
+    """Return the device, then the shape. Sizes that follow `vary` are rounded up to a power of two."""
     seen = list(calls.values())
     own = [call for (_, key), call in calls.items() if not key] or seen
     tensors = [

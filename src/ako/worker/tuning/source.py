@@ -1,23 +1,24 @@
 """A Python file, edited in place so that its comments and layout stay."""
 
 import ast
-import codecs
+import io
 import itertools
 import re
+import tokenize
 
 WIDTH = 120
 
 
 class Source:
     def __init__(self, data: bytes) -> None:
-        self._mark = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
-        self._data = data.removeprefix(self._mark)
+        self._encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
+        self._data = data.decode(self._encoding).encode()  # ast's offsets count UTF-8 bytes
         self._lines = self._data.splitlines(keepends=True)
         self._starts = [0, *itertools.accumulate(map(len, self._lines))]
         self._newline = "\r\n" if b"\r\n" in data else "\n"
         self._edits: list[tuple[int, int, str]] = []
         self._arguments: dict[ast.Call, list[str]] = {}
-        self.tree = ast.parse(self._data)
+        self.tree = ast.parse(data)
 
     def _span(self, node: ast.AST) -> tuple[int, int]:
         at = vars(node)
@@ -26,7 +27,7 @@ class Source:
         ]
 
     def _indent(self, node: ast.AST) -> str | None:
-        """What stands before a node on its line, if that is only space."""
+        """Return a node's indentation, or None if code precedes it on its line."""
         before = self._lines[vars(node)["lineno"] - 1][: vars(node)["col_offset"]]
         return None if before.strip() else before.decode()
 
@@ -79,16 +80,18 @@ class Source:
         end += len(brackets[0]) if brackets else 0
         line = self._lines[given[-1].lineno - 1].decode()
         if indent is None and len(line) + len(", ".join(texts)) > WIDTH:
-            indent = line[: len(line) - len(line.lstrip())] + " " * 4 * (given[-1].lineno == call.lineno)
+            indent = line[: len(line) - len(line.lstrip())]
+            if given[-1].lineno == call.lineno:
+                indent += " " * 4
         return end, end, "".join(f", {text}" if indent is None else f",\n{indent}{text}" for text in texts)
 
     def edited(self) -> bytes:
         edits = self._edits + [self._with_arguments(*item) for item in self._arguments.items()]
-        parts, at = [self._mark], 0
+        parts, at = [], 0
         for start, end, text in sorted(edits, key=lambda edit: edit[:2]):
             parts += [self._data[at:start], text.replace("\n", self._newline).encode()]
             at = max(at, end)
-        return b"".join([*parts, self._data[at:]])
+        return b"".join([*parts, self._data[at:]]).decode().encode(self._encoding)
 
 
 def first_line(node: ast.stmt) -> int:

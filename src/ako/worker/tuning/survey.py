@@ -1,4 +1,4 @@
-"""What a solution does on the task's cases, seen with no kernel launched."""
+"""Surveys what a solution does on the task's cases, with no kernel launched."""
 
 import sys
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from ako.worker.tuning.findings import Findings, Kernel, Tensor
 
 
 def skip_autotuning() -> None:
-    """The baseline is wanted only for its results, so its @triton.autotune need not search."""
+    """Turn off the search of @triton.autotune. The baseline is wanted only for its results."""
     compat.AUTOTUNER.get().run = compat.run_first_working_config
 
 
@@ -95,7 +95,7 @@ class _Watch:
 
 
 def survey(task: LoadedTask) -> tuple[Findings, bool]:
-    """The findings, and whether either side launches a Triton kernel."""
+    """Return the findings, and whether either side launches a Triton kernel."""
     watch, other = _Watch(task.solution), _Watch(task.baseline)
     with task.lock.held(exclusive=False):
         for index, case in enumerate(task.kernel.cases):

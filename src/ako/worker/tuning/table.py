@@ -27,7 +27,7 @@ def literal(value: Any) -> str:
 
 
 def imports(source: Source, name: str) -> bool:
-    """Whether the file binds the module `name` under that name."""
+    """Tell whether the file binds the module `name` under that name."""
     plain = [alias for node in source.tree.body if isinstance(node, ast.Import) for alias in node.names]
     return any(alias.name.partition(".")[0] == name and not alias.asname for alias in plain)
 
@@ -38,7 +38,7 @@ def _value(source: Source) -> ast.expr | None:
 
 
 def install(source: Source, first_use: int) -> None:
-    """The table comes as late as it can: Triton compiles a kernel again when its line number moves."""
+    """Add the table as late in the file as possible: Triton compiles a kernel again when its line number moves."""
     if _value(source):
         return
     body = source.tree.body
@@ -58,13 +58,14 @@ def _entry(shape: tuple[Any, ...], config: Config) -> list[str]:
         return [line]
     lines = [" " * 11]
     for item in items:
-        lines += [" " * 11] * (len(lines[-1]) + len(item) + 2 > WIDTH)
+        if len(lines[-1]) + len(item) + 2 > WIDTH:
+            lines.append(" " * 11)
         lines[-1] += f" {item},"
     return [f"        {literal(shape)}: {{", *lines, "        },"]
 
 
 def written(data: bytes, table: Table) -> bytes:
-    """A file with its table replaced."""
+    """Return a file with its table replaced."""
     source, lines = Source(data), []
     for gpu, entries in table.items():
         rows = [line for shape, config in entries.items() for line in _entry(shape, config)]

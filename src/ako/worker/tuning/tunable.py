@@ -86,7 +86,7 @@ class Tunable:
         self.task.channel.send(events.Trying(""))
 
     def dry_run(self, arguments: Arguments, work: compile_pool.Work, side: Side | None = None) -> tuple[Reads, str]:
-        """A call that launches nothing: the settings that it read, and what it raised."""
+        """Make a call that launches nothing. Returns the settings that it read, and what it raised."""
         side, self._reads = side or self.task.solution, {}
         self.task.channel.running(side.name, "collecting what to compile")
         try:

@@ -17,7 +17,7 @@ def run(
     full: bool,
     timeout: float,
 ) -> tuple[list[Gate], Evidence, Bench | None, ModelResult | None]:
-    """Nothing follows a failed import, and the model runs only if no gate has failed."""
+    """Run the gates. Nothing follows a failed import, and the model runs only if no gate has failed."""
     known = fingerprint.gather(task, ported)
     gates, bench, result = [imports.check(task, ported, progress, timeout)], None, None
     if gates[0].status != "failed":

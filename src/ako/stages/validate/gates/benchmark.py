@@ -1,4 +1,4 @@
-"""Whether no case is slower, unless the port accepted that."""
+"""The benchmark gate: no case is slower, unless the port accepted that."""
 
 from ako.common.records.bench import Bench
 from ako.common.records.model import Gate

@@ -1,4 +1,4 @@
-"""Whether the checks passed on every case."""
+"""The correctness gate: the checks passed."""
 
 from ako.common.records.bench import Bench
 from ako.common.records.model import Gate, Status

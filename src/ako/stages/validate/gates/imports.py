@@ -1,4 +1,4 @@
-"""Whether every file of the task imports."""
+"""The imports gate: every file of the task imports."""
 
 from ako.common import files
 from ako.common.protocol.jobs import ImportJob

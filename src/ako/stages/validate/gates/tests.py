@@ -1,4 +1,4 @@
-"""Whether the host's own tests pass."""
+"""The tests gate: the host's own tests pass."""
 
 import re
 

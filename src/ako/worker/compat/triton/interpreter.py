@@ -1,4 +1,4 @@
-"""Triton's interpreter, made to run the kernels that people write, and watched while it does."""
+"""Patches Triton's interpreter to run real kernels, and to meter their loads and stores."""
 
 import functools
 import math

@@ -117,7 +117,7 @@ def _sample(x_ptr, y_ptr, out_ptr, product_ptr):  # type: ignore[no-untyped-def]
 
 @functools.cache
 def _agrees(dtype: torch.dtype) -> bool:
-    """Whether this version of the interpreter, as patched, agrees with torch on `dtype`."""
+    """Tell whether this version of the interpreter, as patched, agrees with torch on `dtype`."""
     x, y = (torch.randn(2, 32, 32, generator=torch.Generator().manual_seed(0)) * 40).bfloat16()
     out, product = torch.zeros(32, 32, dtype=dtype), torch.zeros(32, 32)
     triton.jit(_sample)[(1,)](x, y, out, product)

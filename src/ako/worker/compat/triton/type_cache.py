@@ -1,4 +1,4 @@
-"""The interpreter builds the same few types anew for every operation, which takes a third of its time."""
+"""Caches the types that the interpreter builds anew for every operation, which take a third of its time."""
 
 from typing import Any
 

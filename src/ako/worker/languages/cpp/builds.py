@@ -1,4 +1,4 @@
-"""Having torch.utils.cpp_extension and TVM-FFI build a side's own files, in a folder that no other version shares."""
+"""Makes torch.utils.cpp_extension and TVM-FFI build a side's own files, in a folder that no other version shares."""
 
 import functools
 import hashlib
@@ -114,7 +114,10 @@ def _listed(value: Any) -> list[str]:
 
 
 def _moved(given: dict[str, Any], sources: Sources, copy: str, rename: Callable[[str], str]) -> dict[str, Any]:
-    """A builder's arguments, for the copy of the sources. With `verbose`, torch's error would lack the compiler's."""
+    """Return a builder's arguments, for the copy of the sources.
+
+    With `verbose`, torch's error would lack the compiler's.
+    """
     moved = {key: value for key, value in given.items() if value is not None}
     for key in moved.keys() & {*_UNITS, _FOLDERS}:
         moved[key] = [sources.path(path, copy) for path in moved[key]]
@@ -137,7 +140,7 @@ def _key(builder: Callable[..., Any], settings: dict[str, Any], sources: Sources
 
 @functools.cache
 def _separate_statics(compiler: str) -> list[str]:
-    """GCC has all libraries of a process share the static data of inline functions and templates."""
+    """Return the flag that stops GCC from sharing inline functions' and templates' static data between libraries."""
     with suppress(OSError):
         if b"Free Software" in subprocess.run([*compiler.split(), "--version"], capture_output=True).stdout:
             return ["-fno-gnu-unique"]

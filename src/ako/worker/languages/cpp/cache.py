@@ -19,7 +19,7 @@ def folder(key: str) -> Path:
 
 
 def problem() -> str | None:
-    """Why nothing can be built in the cache, if that is so."""
+    """Say why nothing can be built in the cache, if that is so."""
     if len(str(root := folder("")).split()) > 1:
         return f"the builders cannot work in {root}, a folder with a space in its path"
     with suppress(OSError):
@@ -29,7 +29,7 @@ def problem() -> str | None:
 
 @contextmanager
 def taken(build: Path, files: Mapping[str, bytes]) -> Iterator[None]:
-    """The folder for this process alone, holding `files`. One that is as it was keeps its time, for ninja."""
+    """Lock a build's folder, and write `files` into it. An unchanged file keeps its time, for ninja."""
     if not build.is_dir():
         _forget_unused(build.parent)
     build.mkdir(parents=True, exist_ok=True)
@@ -51,7 +51,7 @@ def _forget_unused(root: Path) -> None:
 
 
 def compiled(build: Path) -> set[str]:
-    """The files that the compilers read. Empty where they keep no record."""
+    """Return the files that the compilers read. Empty where they keep no record."""
     listing = subprocess.run(["ninja", "-t", "deps"], cwd=build, capture_output=True, check=False).stdout
     names = [os.fsdecode(line[4:]) for line in listing.splitlines() if line.startswith(b"    ")]
     return {os.path.normpath(os.path.join(build, name)) for name in names}

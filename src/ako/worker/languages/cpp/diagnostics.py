@@ -1,4 +1,4 @@
-"""A compiler's first real message, out of all that a failed build prints."""
+"""Extracts the first real error from a failed build's output."""
 
 import re
 

@@ -15,7 +15,9 @@ _INCLUDE_FLAG = re.compile(r"((?:^|\s)(?:-I|-isystem|-include|--pre-include)[ =]
 
 
 class Sources:
-    """`homes` are the folders whose files are copied, and `replaced` maps a file to the one that stands in for it."""
+    """`source_dirs` are the folders whose files are copied, and `replaced` maps a file to the one that stands in for
+    it.
+    """
 
     def __init__(self, source_dirs: Sequence[str], replaced: Mapping[str, str]) -> None:
         self._source_dirs, self._replaced = [os.path.realpath(folder) for folder in source_dirs], replaced
@@ -25,7 +27,10 @@ class Sources:
         return self._replaced.get(os.path.realpath(place), place)
 
     def name(self, path: str) -> str | None:
-        """Where a file or folder lies in the copy, if it is in a home. That does not depend on where the home is."""
+        """Return a path's name in the copy, if it is in a source folder.
+
+        The name does not depend on where that folder is.
+        """
         for form in (os.path.abspath(path), os.path.realpath(path)):
             for index, folder in enumerate(self._source_dirs):
                 if Path(form).is_relative_to(folder) and "site-packages" not in Path(form).relative_to(folder).parts:
@@ -33,7 +38,7 @@ class Sources:
         return None
 
     def gather(self, units: Iterable[str], texts: Iterable[str], folders: Iterable[str], flags: Sequence[str]) -> None:
-        """Find the files in the homes that these files and inline texts may include."""
+        """Find the files in the source folders that these files and inline texts may include."""
         flagged = [match[2] for flag in _joined(flags) for match in _INCLUDE_FLAG.finditer(flag)]
         search = [os.path.abspath(folder) for folder in (*folders, *flagged) if self.name(folder)]
         pending = [os.path.abspath(unit) for unit in (*units, *flagged)]
@@ -59,7 +64,7 @@ class Sources:
 
 
 def _joined(flags: Sequence[str]) -> list[str]:
-    """The flags, with each that takes a path joined to it. The builders join them all by spaces anyway."""
+    """Return the flags, with each that takes a path joined to it. The builders join them all by spaces anyway."""
     joined: list[str] = []
     for flag in flags:
         if joined and _INCLUDE_FLAG.fullmatch(f"{joined[-1]} /"):

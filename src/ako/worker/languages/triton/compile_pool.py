@@ -1,4 +1,4 @@
-"""Compiling on all cores, in processes that may abort or hang. The kernels come back through Triton's cache."""
+"""Compiles on all cores, in processes that may abort or hang. The kernels come back through Triton's cache."""
 
 import gc
 import hashlib
@@ -37,7 +37,7 @@ class Built:
 
 @contextmanager
 def collecting(work: Work) -> Iterator[None]:
-    """Within the block no kernel is launched, and `work` gets those that this process has not compiled."""
+    """Launch no kernel within the block, and put those that this process has not compiled into `work`."""
     with deferred_compiles(work), intercept_launches(lambda _, launch: launch(warmup=True)):
         yield
 
@@ -138,7 +138,7 @@ class Pool:
             yield self._keys[child.index], Built(complaint or f"the compiler died ({how})")
 
     def results(self, deadline: float = float("inf")) -> Generator[tuple[str, Built], None, None]:
-        """Each kernel as it is done, until `deadline`."""
+        """Yield each kernel as it is compiled, until `deadline`."""
         while self._children and time.monotonic() < deadline:
             self._channel.send(events.Status())
             for line in connection.wait(list(self._children), 0.1):

@@ -1,4 +1,4 @@
-"""What the compiler knows of a call's kernels, for a GPU that need not be there."""
+"""Reads registers, spills and shared memory from the compiler, for a GPU that need not be there."""
 
 import re
 import subprocess

@@ -1,8 +1,8 @@
-"""Compiling ahead of the checks.
+"""Compiles ahead of the checks.
 
 Nearly every size and view that the checks try is another specialisation for Triton to compile. A forked copy of the
-worker makes the same calls on CPU tensors, launches nothing, and compiles what they ask for on all cores. Only
-Triton's disk cache comes back, so whatever goes wrong in the copy costs time and nothing else.
+worker makes the same calls on CPU tensors, launches nothing, and compiles what they ask for on all cores. Only Triton's
+disk cache comes back, so whatever goes wrong in the copy costs time and nothing else.
 """
 
 import os
@@ -45,7 +45,7 @@ class _AsIfOnGpu(TorchFunctionMode):
 
 
 def _leave_the_gpu(properties: Any) -> None:
-    """A forked process cannot use CUDA, so what wrappers ask of it is answered from memory."""
+    """Answer wrappers' CUDA queries from memory, since a forked process cannot use CUDA."""
     torch.set_num_threads(1)
     torch_compat.skip_cuda_init()
     answers = {"get_device_properties": properties, "current_device": 0, "is_available": True, "device": nullcontext()}
@@ -81,7 +81,7 @@ class Precompiler:
         self._pid = compile_pool.fork(work, channel, driver)
 
     def wait(self, seconds: float) -> None:
-        """If it needs longer, it goes on ahead of the checks."""
+        """Wait for the compilations. If they need longer, they go on beside the checks."""
         deadline = time.monotonic() + seconds
         while self._pid and time.monotonic() < deadline:
             if os.waitpid(self._pid, os.WNOHANG)[0]:

@@ -1,4 +1,4 @@
-"""What the port costs apart from time in steady use: memory, and a cold start."""
+"""Checks the port's other costs: peak memory, and a cold start."""
 
 from ako.common.records.model import Gate
 from ako.reporting import formatting

@@ -1,4 +1,4 @@
-"""The model gate's checks in their order, up to the first that fails."""
+"""Runs the model gate's checks in order, up to the first that fails."""
 
 import tempfile
 from collections.abc import Iterator
@@ -19,7 +19,10 @@ _UNTIMED = Gate("time", "skipped", "the model runs, but in Triton's interpreter,
 
 
 def _checks(runner: Runner, bench: Bench, result: ModelResult) -> Iterator[tuple[Gate, ModelResult]]:
-    """The first run of each arm is observed and not timed. It also compiles, and fills the page cache."""
+    """Yield each check with the result so far.
+
+    The first run of each arm is observed and not timed. It also compiles, and fills the page cache.
+    """
     ported = runner.once("with", "to see what it runs", _OBSERVERS, keep="with")
     ran = proof.check(runner.arms["without"], runner.arms["with"], ported.ran.trace, bench, runner.task.kernel.entry)
     if ran.status == "failed" and ported.ran.unsupported:

@@ -1,4 +1,4 @@
-"""Images that a model wrote: how far two differ, and copies for a report."""
+"""Compares the images that a model wrote, and makes copies for a report."""
 
 import io
 import itertools
@@ -31,7 +31,7 @@ def _bands(image: "Image") -> list["Image"]:
 
 
 def _error(before: "Image", after: "Image") -> float | None:
-    """The root of the mean square difference of all frames, over the peak value. None if their forms differ."""
+    """Return the RMS difference of all frames over the peak value, or None if their formats differ."""
     from PIL import Image, ImageMath, ImageSequence
 
     means = []
@@ -66,7 +66,7 @@ def compare(name: str, before: Path, after: Path, least_psnr: float) -> Output:
 
 
 def picture(path: Path) -> bytes | None:
-    """The first frame as a PNG that fits a page."""
+    """Return the first frame as a PNG that fits a page."""
     from PIL import Image
 
     try:

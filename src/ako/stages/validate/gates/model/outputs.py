@@ -1,4 +1,4 @@
-"""What the model wrote with the port, against what it wrote without."""
+"""Compares what the model wrote with the port and without it."""
 
 import math
 import os
@@ -25,7 +25,7 @@ def _listing(folder: Path) -> dict[str, Path]:
 
 
 def _rename_as(folder: Path, model: Path) -> None:
-    """Names may hold the time of the run. Those that differ only in their digits are paired in order."""
+    """Pair files whose names differ only in digits, such as a timestamp, by renaming them in order."""
     ours, theirs = _listing(folder), _listing(model)
     wanted = [name for name in theirs if name not in ours]
     for name in (name for name in ours if name not in theirs):
@@ -68,7 +68,7 @@ def _compare(runner: Runner, before: Path, after: Path) -> list[Output]:
 
 
 def _excused(output: Output, again: dict[str, Output]) -> Output:
-    """An output that differs about as much between two runs without the port says nothing about the port."""
+    """Mark an output as skipped if it differs about as much between two runs without the port."""
     own = again.get(output.name)
     if output.status == "failed" and own and own.status == "failed" and output.error <= _CLEARLY_WORSE * own.error:
         return replace(output, status="skipped", detail=f"varies without the port too, so seed the model: {own.detail}")

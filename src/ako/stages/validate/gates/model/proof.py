@@ -1,4 +1,4 @@
-"""Whether the ported code really ran in the model. Hosts fall back to other code without a word."""
+"""Checks that the ported code really ran in the model. Hosts fall back to other code silently."""
 
 import ast
 from contextlib import suppress
@@ -10,7 +10,7 @@ from ako.common.source import csource, edits, signature
 
 
 def _kernels(ported: files.Tree, bench: Bench) -> set[str]:
-    """The Triton kernels of the task's files that its cases launch, as FILE:NAME."""
+    """Return the Triton kernels of the task's files that its cases launch, as FILE:NAME."""
     launched, found = {name for case in bench.cases for name in case.kernels.get("solution", [])}, set()
     for file, source in ported.items():
         with suppress(SyntaxError, ValueError):

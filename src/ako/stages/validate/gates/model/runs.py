@@ -1,4 +1,4 @@
-"""One run of the model, on one arm."""
+"""Runs the model once, with the port or without it."""
 
 import shutil
 from collections.abc import Sequence
@@ -42,7 +42,7 @@ class Runner:
     progress: Progress
 
     def once(self, arm: str, why: str, observers: Sequence[str] = (), cold: bool = False, keep: str = "") -> Run:
-        """What the run writes lasts until the next run, unless it is to be kept under a name."""
+        """Run the model. What the run writes lasts until the next run, unless it is to be kept under a name."""
         folder, model = self.folder / (keep or "last"), self.model
         shutil.rmtree(folder, ignore_errors=True)
         values = modeltime.places(folder) | {name: str(folder / name) for name in _KERNEL_CACHES if cold}

@@ -1,4 +1,4 @@
-"""The model's time: runs in pairs, until the interval decides or the budget ends."""
+"""Times the model in pairs of runs, until the interval decides or the budget ends."""
 
 import random
 from dataclasses import replace
@@ -23,7 +23,7 @@ def _figure(estimate: stats.Estimate) -> str:
 
 
 def _measure(runner: Runner, result: ModelResult) -> tuple[ModelResult, bool]:
-    """The result, and whether the time budget ended it. That end takes the place of the next look."""
+    """Return the result, and whether the time budget ended it. That end takes the place of the next look."""
     model, runs = runner.model, {arm: list[Run]() for arm in ARMS}
     looks, seconds = stats.doubling_looks(_FIRST_LOOK, model.runs), 0.0
     for pairs in range(1, model.runs + 1):
@@ -43,7 +43,7 @@ def _measure(runner: Runner, result: ModelResult) -> tuple[ModelResult, bool]:
 
 
 def _label(model: Model, estimate: stats.Estimate, total: Comparison | None, more: str) -> tuple[str, bool]:
-    """What to call the result, and whether it passes."""
+    """Return the result's label, and whether it passes."""
     limit, gain = model.max_regression, model.require_gain
     if stats.model_verdict(estimate, limit) == "slower":
         return "slower in the model", False
