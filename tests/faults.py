@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from world import FAST, SLOW, Host, ako, clone, configure, doubling, git, init_filled_in, repository, write
+from world import FAST, SLOW, Host, ako, clone, configure, git, init_filled_in, repository, write
 
 from ako.common import files
 from ako.task import history
@@ -47,11 +47,11 @@ def prepare(command):
         agent = f"printf %s {shlex.quote(FAST)} > solution/kernel.py"
         return ["loop", "task", "--agent", agent, "--target", "5", "--iterations", "3"]
     ako("add", "python/lib/new/more.py", "task")
-    write(host.task, {"solution/more.py": doubling(2)})
+    write(host.task, {"solution/more.py": "# No code yet.\n"})
     if command == "restore":
         return ["restore", "0", "task"]
     configure(host.task, validate={"tests": ["true"]})
-    ako("port", "task", *["--dry-run"] * (command == "port"))
+    ako("port", "task", *(["--dry-run"] if command == "port" else []))
     return [command, "task"]
 
 

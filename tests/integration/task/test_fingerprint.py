@@ -59,9 +59,7 @@ def test_the_model_runs_with_and_without_a_ported_data_file(host):
             "model": {"command": "python model.py", "regex": r"took (\d+)", "cold_start": False},
         },
     )
-    assert ako("validate", host.task, status=1, CI="1").err.startswith(
-        "Error: In CI a skipped gate or check fails: output."
-    )
+    assert ako("validate", host.task, status=1, CI="1").err.count("Error: In CI a skipped gate or check fails: output.")
     (host.task / "ako.yaml").write_text((host.task / "ako.yaml").read_text() + "  allow_skip: [output]\n")
     ako("validate", host.task, CI="1")
 

@@ -12,12 +12,12 @@ from ako.task.history import History
 
 @dataclass(frozen=True)
 class Versions:
-    """The task's files without the port and with it. If git holds exactly these, the commits are named."""
+    """The task's files before the port and now, and the commits that hold exactly these."""
 
     before: files.Tree
     after: files.Tree
     parent: str | None = None  # holds `before`
-    commits: tuple[str, ...] = ()  # ako's commits on top of it, oldest first; the last holds `after`
+    commits: tuple[str, ...] = ()  # ako's commits on top of it, oldest first, if the last holds `after`
 
 
 def standing(task: Task) -> tuple[Port, files.Tree] | None:
@@ -43,18 +43,31 @@ def _at(task: Task, repo: Repo, commit: str) -> files.Tree:
 
 
 def versions(task: Task) -> Versions:
-    """Return what is now in the host, and what it is compared with. The host's own changes are in both."""
+    """Return what is now in the host, and what it held before the port.
+
+    Later changes to these files count as part of the port, so that a fault in them is not on both sides.
+    """
     if not task.host:
         return Versions(task.baseline(), task.solution())
     store, repo, after, found = History(task.path), Repo(task.host.path), task.host.current(), standing(task)
     ports = [found[0]] if found else []
     ours = [port.commit for port in (*ports, *store.latest("port", Port)) if port.commit]
-    if (last := next(filter(repo.is_ancestor, ours), None)) and _at(task, repo, last) == after:
+    if last := next(filter(repo.is_ancestor, ours), None):
         commits = [last]
         while (parent := repo.resolve(f"{commits[0]}^")) in ours:
             commits.insert(0, parent)
         if parent and (before := _at(task, repo, parent)) != after:
-            return Versions(before, after, parent, tuple(commits))
-    held = (found[0].reworked and store.tree(found[0].reworked)) or found[1] if found else task.solution()
-    changes, conflicts = apply(after, held, task.baseline())
-    return Versions(task.baseline() if conflicts or not changes else applied(after, changes), after)
+            return Versions(before, after, parent, tuple(commits) if _at(task, repo, last) == after else ())
+    return Versions(task.baseline(), after)
+
+
+def reverted(task: Task, versions: Versions) -> files.Tree:
+    """Return the files with only the port taken out. The rest of the host may need what else has changed in them."""
+    if not task.host or versions.commits:
+        return versions.before
+    held = task.solution()
+    if found := standing(task):
+        port, solution = found
+        held = History(task.path).tree(port.reworked or port.solution) or solution
+    changes, conflicts = apply(versions.after, held, task.baseline())
+    return versions.before if conflicts or not changes else applied(versions.after, changes)

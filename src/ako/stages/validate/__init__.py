@@ -113,7 +113,14 @@ def run(
         )
     state, accepted = host_state(task), record.accepted if record else []
     measured = replace(task, before=versions.before)
-    work = functools.partial(run_gates, ported=versions.after, accepted=accepted, full=full, timeout=timeout)
+    work = functools.partial(
+        run_gates,
+        ported=versions.after,
+        without=ported.reverted(task, versions),
+        accepted=accepted,
+        full=full,
+        timeout=timeout,
+    )
     gates, known, bench, result = executor.run(work, measured, progress)
     if bench and not _is_kept(task, bench):  # it was kept in a copy of the task
         bench = bench_stage.keep(measured, bench, progress)

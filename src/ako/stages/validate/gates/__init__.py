@@ -13,6 +13,7 @@ def run(
     task: Task,
     progress: Progress,
     ported: files.Tree,
+    without: files.Tree,
     accepted: list[str],
     full: bool,
     timeout: float,
@@ -32,7 +33,7 @@ def run(
             tests.check(task, ported, full, progress),
         ]
     if bench and not any(gate.status == "failed" for gate in gates):
-        gate, result = model.gate(task, task.baseline(), ported, bench, progress)
+        gate, result = model.gate(task, without, ported, bench, progress)
         gates.append(gate)
     root, settings = task.host.path if task.host else task.path, task.validate
     commands = [(command, root) for command in settings.tests]
