@@ -44,9 +44,7 @@ def observe(program: Program) -> None:
             program.log("line", file, line)
 
     def launched(kernel: Any) -> None:
-        while not hasattr(kernel, "__code__") and hasattr(kernel, "fn"):  # autotuners and heuristics wrap it
-            kernel = kernel.fn
-        if (code := getattr(kernel, "__code__", None)) and code.co_filename in watched:
+        if (code := compat.kernel_code(kernel)) and code.co_filename in watched:
             program.log("kernel", code.co_filename, code.co_name)
 
     def on_launch(kernel: Any, launch: Callable[..., Any]) -> Any:

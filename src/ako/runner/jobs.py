@@ -142,6 +142,7 @@ class _Attempt:
             case events.Traced():
                 result.trace.imported.update(event.imported)
                 result.trace.lines.update(event.lines)
+                result.trace.import_lines.update(event.import_lines)
                 result.trace.kernels.update(event.kernels)
                 result.code, result.data = result.code | event.code, event.data
                 result.variables.update(event.variables)

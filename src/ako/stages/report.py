@@ -29,7 +29,7 @@ def _bench(task: Task, now: Evidence, validation: Validation | None, remedy: str
     if found := fingerprint.fresh_bench(task, now, True) or fingerprint.fresh_bench(task, now, False):
         return found
     raise SetupError(
-        "The evidence is stale: the solution, the task, the host or the machine has changed since the last run."
+        "The evidence is stale: the solution, the task, the host, the machine or ako has changed since the last run."
         if any(entry.kind == "bench" for entry in History(task.path).entries())
         else "There is nothing to report yet.",
         f"Check and time it: {task.command(remedy)}",

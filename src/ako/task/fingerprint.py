@@ -3,13 +3,13 @@
 import os
 import re
 import string
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ako.common import files
 from ako.common.records.bench import Bench
-from ako.common.records.common import Evidence
+from ako.common.records.common import ALL_VARIABLES, SET_BY_THE_SHELL, Evidence
 from ako.system import machine
 from ako.task import TASK_FILE, Task
 from ako.task.history import History
@@ -21,7 +21,8 @@ _IGNORED = ("CUDA_VISIBLE_DEVICES", "TRITON_INTERPRET", "TRITON_CACHE_DIR", "TOR
 
 def _variables(names: Iterable[str]) -> dict[str, str]:
     """Hash the variables' values, which may be secrets."""
-    return {name: files.digest_of(os.environb.get(os.fsencode(name))) for name in sorted(names)}
+    values = os.environ | {ALL_VARIABLES: " ".join(sorted(os.environ.keys() - SET_BY_THE_SHELL))}
+    return {name: files.digest_of(os.fsencode(values[name]) if name in values else None) for name in sorted(names)}
 
 
 def gather(task: Task, solution: files.Tree) -> Evidence:
@@ -49,9 +50,22 @@ def extended(
     return replace(known, imported=known.imported | imported, read=known.read | read, environment=environment)
 
 
-def with_commands(task: Task, known: Evidence, commands: Iterable[tuple[str, Path]]) -> Evidence:
-    """Add the files and variables that shell commands name. Each comes with the folder that it runs in."""
-    data, variables = {}, set[str]()
+def _scripts(task: Task) -> Iterator[Path]:
+    """Yield the scripts in the task's folder. One that a command names may call any other."""
+    for folder, folders, names in os.walk(task.path):
+        here = Path(folder)
+        if here in (task.path / "input", task.path / "solution") or {".git", "pyvenv.cfg"} & {*folders, *names}:
+            folders.clear()  # the sides, a checkout or an environment
+            if here != task.path:
+                continue
+        folders[:] = [name for name in folders if not name.startswith(".") and name != "context"]
+        yield from (here / name for name in names if name.endswith((".py", ".sh")))
+
+
+def with_commands(task: Task, known: Evidence, commands: Sequence[tuple[str, Path]]) -> Evidence:
+    """Add the task's scripts, and the files and variables that shell commands name. Each comes with its folder."""
+    data = {str(path): files.file_digest(path) for path in _scripts(task)} if commands else {}
+    variables = set[str]()
     for command, cwd in commands:
         variables.update(re.findall(r"\$\{?([A-Za-z_]\w*)", command))
         for parts in re.findall(r""""([^"]*)"|'([^']*)'|([^\s"'=;&|<>()]+)""", command):
@@ -74,7 +88,7 @@ def staleness(task: Task, then: Evidence, now: Evidence) -> str | None:
         return "the GPU, a library or ako changed"
     for name, digest in _variables({*then.environment, *now.environment}).items():
         if then.environment.get(name) != digest:
-            return f"${name} changed"
+            return "the environment changed" if name == ALL_VARIABLES else f"${name} changed"
     for name, digest in (then.imported | then.read).items():
         if files.file_digest(Path(os.path.normpath(task.path / name))) != digest:
             return f"{name} changed"

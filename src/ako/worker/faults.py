@@ -2,7 +2,10 @@
 
 import ast
 import linecache
+import os
 import re
+import sys
+import sysconfig
 import traceback
 from pathlib import Path
 
@@ -11,6 +14,7 @@ from ako.common.records.inputs import Cause, Failure, Skip
 
 _LIBRARY = re.compile(r"/(torch|triton|numpy|importlib|tvm_ffi)/(?!.*\.ako/)|<frozen ")
 _BUILD_COPY = re.compile(r"\S*/[0-9a-f]{16}/copy/\d+/")  # C++ names its file by where it was built
+_STDLIB = tuple(os.path.join(sysconfig.get_path("stdlib"), name) for name in sys.stdlib_module_names)
 _WORKER = str(Path(__file__).parent)
 _NO_MEMORY = re.compile(
     r"CU(?:BLAS|DNN)_STATUS_\w*ALLOC\w*_FAILED|(?:CUDA error|\[CUDA\]): out of memory|CPUAllocator: can't allocate"
@@ -86,14 +90,14 @@ def causes(error: BaseException) -> list[BaseException]:
 
 def _frames(error: BaseException) -> list[traceback.FrameSummary]:
     frames = [frame for cause in causes(error) for frame in traceback.extract_tb(cause.__traceback__)]
-    return [f for f in frames if not f.filename.startswith(_WORKER) and not _LIBRARY.search(f.filename)]
+    return [f for f in frames if not f.filename.startswith((_WORKER, *_STDLIB)) and not _LIBRARY.search(f.filename)]
 
 
 def summary(error: BaseException) -> str:
     """Summarise an exception in one line: its first cause, and the last place in the user's code."""
     first = causes(error)[-1]
     lines = str(first).strip().splitlines() or [""]
-    said = getattr(first, "error_message", None) or getattr(first, "msg", None) or lines[0]
+    said = first.msg if isinstance(first, SyntaxError) else getattr(first, "error_message", None) or lines[0]
     place = ""
     if isinstance(first, SyntaxError):
         place = f" ({Path(first.filename or '').name}, line {first.lineno})"

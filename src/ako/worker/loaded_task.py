@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -68,7 +68,8 @@ class LoadedTask:
 
     def _import(self, side: Side) -> None:
         self.channel.running(side.name, f"importing the {side.name}")
-        with self.running(side, Check.IMPORT, "it cannot be imported:"):
+        tracing = self.coverage.tracing(importing=True) if side is self.solution else nullcontext()
+        with self.running(side, Check.IMPORT, "it cannot be imported:"), tracing:
             side.entry = side.function(self.kernel.entry)
 
     def replace_solution(self, folder: str) -> None:
@@ -125,6 +126,7 @@ class LoadedTask:
         trace = Traced(
             coverage.imported,
             sorted(coverage.lines),
+            sorted(coverage.import_lines),
             sorted(coverage.kernels),
             {path: digest for path, digest in code.items() if not path.startswith(own)},
             self._outside_code | {path: digest for side in sides for path, digest in side.reads.files.items()},

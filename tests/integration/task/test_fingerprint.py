@@ -9,13 +9,15 @@ CONFIG = "python/lib/ops/config.json"
 READS = {
     "open": "json.load(open(PATH))",
     "pathlib": "json.loads(pathlib.Path(PATH).read_text())",
+    "keyword": "json.load(open(file=PATH))",
+    "resources": "json.loads(importlib.resources.files('lib').joinpath('ops/config.json').read_text())",
     "pkgutil": "json.loads(pkgutil.get_data('lib', 'ops/config.json'))",
     "if it exists": "json.load(open(PATH)) if os.path.exists(PATH) else {}",
 }
 
 
 def configured(how):
-    head = "import json, os, pathlib, pkgutil\n"
+    head = "import importlib.resources, json, os, pathlib, pkgutil\n"
     head += "PATH = os.path.join(os.path.dirname(os.path.realpath(__file__)), 'config.json')\n"
     body = SLOW.replace("ROUNDS = 100", "ROUNDS = CONFIG.get('rounds', 100)").replace(
         "x, 2", "x, CONFIG.get('factor', 2)"
@@ -91,6 +93,28 @@ def test_a_variable_that_the_run_read(host, variable, stale):
     assert not any(b"s3cret" in path.read_bytes() for path in host.task.glob(".ako/runs/*"))
 
 
+def test_a_run_that_copied_the_environment_is_stale_with_a_new_variable(host):
+    host.solution.write_text(f"import os\nMODE = os.environ.copy().get('LIB_MODE')\n{FAST}")
+    for runs, variables in ((1, {}), (1, {}), (2, {"LIB_MODE": "1"})):
+        ako("port", host.task, "--dry-run", **variables)
+        assert benches(host) == runs
+
+
+def test_what_runs_on_import_or_under_torch_compile_is_reached():
+    source = """import torch
+def _factor():
+    return 2
+FACTOR = _factor()
+class Double(torch.nn.Module):
+    def forward(self, x):
+        return FACTOR * x
+_compiled = torch.compile(Double(), backend="eager")
+def double(x):
+    return _compiled(x)
+"""
+    assert ako("bench", plain_task("t", solution=source, views=False), "--json").json["unreached"] == []
+
+
 def test_a_helper_on_the_python_path_and_a_file_elsewhere(host, tmp_path):
     outside = write(tmp_path / "outside", {"helper.py": "", "data.txt": "1"})
     write(host.task, {"harness.py": f"import helper\nopen({str(outside / 'data.txt')!r}).read()\n{HARNESS}"})
@@ -108,8 +132,8 @@ def test_a_compiled_solution_may_read_the_environment():
 
 
 def test_a_test_script_that_changes_is_run_again_and_not_reported(host):
-    write(host.task, {"check.sh": "exit 0"})
-    configure(host.task, validate={"tests": ['sh "$AKO_TASK/check.sh"']})
+    write(host.task, {"check.sh": "exit 0", "outer.sh": "sh $AKO_TASK/check.sh"})
+    configure(host.task, validate={"tests": ['sh "$AKO_TASK/outer.sh"']})
     assert ako("run", host.task, "--json").gates["tests"] == "passed"
     write(host.task, {"check.sh": "exit 1"})
     assert "Not validated." in ako("report", host.task).out

@@ -71,6 +71,7 @@ class Traced:
 
     imported: list[str]
     lines: list[tuple[str, int]]
+    import_lines: list[tuple[str, int]]
     kernels: list[tuple[str, str]]
     code: dict[str, str]  # path -> hash
     data: dict[str, str]

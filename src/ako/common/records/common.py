@@ -11,6 +11,10 @@ class Problem:
     hint: str = ""
 
 
+ALL_VARIABLES = "*"  # in Evidence.environment: the run listed the variables, so a new one makes it stale
+SET_BY_THE_SHELL = ("_", "PWD", "OLDPWD", "SHLVL")
+
+
 @dataclass(frozen=True)
 class Evidence:
     """Everything that a result depends on. When any of it changes, the result is stale."""

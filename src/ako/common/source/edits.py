@@ -1,16 +1,14 @@
 """Finds the code that a solution changed, and whether a run reached it. Comments and layout are not code."""
 
-import ast
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ako.common.files import Tree
 from ako.common.source import csource
+from ako.common.source.statements import MEMBER, Statement, Symbol, parse
 
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
-_COMPILERS = {"compile", "script", "trace"}
+_PROSE = (".md", ".rst")
 
 
 @dataclass
@@ -21,6 +19,7 @@ class Trace:
     lines: set[tuple[str, int]] = field(default_factory=set)
     kernels: set[tuple[str, str]] = field(default_factory=set)
     launched: set[str] | None = None  # every kernel that the GPU ran, where that is known
+    import_lines: set[tuple[str, int]] = field(default_factory=set)  # the lines that ran before any call
 
 
 @dataclass(frozen=True)
@@ -32,96 +31,97 @@ class Reach:
     any_function_ran: bool  # edited or not
 
 
-@dataclass(eq=False)
-class _Statement:
-    """A statement without the blocks nested in it. A function's first one is its signature."""
-
-    file: str
-    scope: str  # the enclosing function; empty for code that runs on import
-    text: str
-    lines: range
-    uses: set[str]
-    binds: set[str]
-    signature: bool = False
-    compiles: bool = False
+def _bound(statements: list[Statement]) -> set[Symbol]:
+    return {symbol for statement in statements if not statement.scope for symbol in statement.binds}
 
 
-def _names(nodes: Iterable[ast.AST]) -> tuple[set[str], set[str]]:
-    uses, binds = set[str](), set[str]()
-    for node in (inner for outer in nodes for inner in ast.walk(outer)):
-        if isinstance(node, ast.Name):
-            (binds if isinstance(node.ctx, ast.Store) else uses).add(node.id)
-        elif isinstance(node, ast.Attribute):
-            uses.add(node.attr)
-        elif isinstance(node, ast.alias):
-            binds.add(node.asname or node.name.partition(".")[0])
-            uses |= {node.name} if node.asname else set()
-    return uses, binds
-
-
-def _statements(file: str, nodes: Iterable[ast.AST], scope: str = "", prefix: str = "") -> Iterator[_Statement]:
-    for node in nodes:
-        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-            continue
-        blocks = [getattr(node, name) for name in _BLOCKS if isinstance(getattr(node, name, None), list)]
-        nested = [child for block in blocks for child in block]
-        own = [child for child in ast.iter_child_nodes(node) if child not in nested]
-        name = prefix + node.name if isinstance(node, (*_FUNCTIONS, ast.ClassDef)) else ""
-        inner = name if isinstance(node, _FUNCTIONS) else scope
-        located = [part for part in (own if nested else [node]) if hasattr(part, "lineno")] or [node]
-        first = getattr(node, "lineno", None) or getattr(located[0], "lineno", 0)
-        last = max(getattr(part, "end_lineno", first) for part in located) if own else first
-        uses, binds = _names(own)
-        text = f"{type(node).__name__} {name} {getattr(node, 'module', '')} {[ast.dump(part) for part in own]}"
-        signature = isinstance(node, _FUNCTIONS)
-        yield _Statement(file, inner, text, range(first, last + 1), uses, binds, signature, bool(uses & _COMPILERS))
-        for index, block in enumerate(blocks):
-            for statement in _statements(file, block, inner, f"{name}." if name else prefix):
-                if not name and statement.scope == inner:
-                    statement.text = f"{index}>{statement.text}"  # moving into another block is a change
-                yield statement
-
-
-def _parse(file: str, source: bytes | None) -> list[_Statement]:
-    try:
-        return list(_statements(file, ast.parse(source or b"").body))
-    except (SyntaxError, ValueError):
-        return []
-
-
-def _changed(old: list[_Statement], new: list[_Statement]) -> Iterator[_Statement]:
-    """Yield the new and altered statements, and the neighbour of each deleted one."""
-    for scope in dict.fromkeys(statement.scope for statement in new):
-        before, after = ([s for s in side if s.scope == scope] for side in (old, new))
+def _changed(old: list[Statement], new: list[Statement]) -> Iterator[Statement]:
+    """Yield the new and altered statements, and for a deleted one its neighbour, or what else binds its name."""
+    for place in dict.fromkeys((statement.file, statement.scope) for statement in new):
+        before, after = ([s for s in side if (s.file, s.scope) == place] for side in (old, new))
         matcher = difflib.SequenceMatcher(None, [s.text for s in before], [s.text for s in after], autojunk=False)
-        for operation, _, _, start, end in matcher.get_opcodes():
+        for operation, old_start, old_end, start, end in matcher.get_opcodes():
             if operation in ("replace", "insert"):
                 yield from after[start:end]
-            elif operation == "delete" and scope:
+            elif operation == "delete" and place[1]:
                 yield after[max(start - 1, 0)]
+            if operation != "equal" and not place[1]:
+                lost = _bound(before[old_start:old_end]) - _bound(after[start:end])
+                yield from (statement for statement in after if statement.binds & lost)
 
 
-def _ran(statements: list[_Statement], trace: Trace, called: set[str]) -> set[_Statement]:
+def _executed(statements: list[Statement], lines: set[tuple[str, int]]) -> set[Statement]:
+    """Return the statements on these lines, with the signatures of their functions."""
+    found = {s for s in statements if not s.signature and any((s.file, line) in lines for line in s.lines)}
+    entered = {(s.file, s.scope) for s in found}
+    return found | {s for s in statements if s.signature and (s.file, s.scope) in entered}
+
+
+def _defines(statement: Statement) -> set[Symbol]:
+    """Return the symbols through which a statement has its effect."""
+    if not statement.function:
+        return statement.binds
+    return {statement.function, (statement.file, statement.scope.partition(".")[0])}
+
+
+def _on_import(statements: list[Statement], trace: Trace) -> set[Statement]:
+    """Return the statements that ran on import. Where a file's import was not traced, that is all of its top level."""
+    top_level = [s for s in statements if not s.scope and s.file in trace.imported]
+    definitions = {(s.file, s.lines.start) for s in statements if s.signature}  # a body may share that line
+    executed = _executed(top_level, trace.lines) | _executed(statements, trace.import_lines - definitions)
+    traced = {s.file for s in executed} | {file for file, _ in trace.import_lines}
+    return executed | {s for s in top_level if s.file not in traced}
+
+
+def _ran(statements: list[Statement], trace: Trace, on_import: set[Statement], called: set[Symbol]) -> set[Statement]:
     """Return the statements that had an effect on the run.
 
-    A compiled function never runs as Python, so all of it counts, with all that it calls. A name that is bound on
-    import counts when code that ran uses it.
+    A compiled function never runs as Python, so all of it counts, with all that it calls. What ran on import counts
+    when code that ran uses its name.
     """
-    ran = {s for s in statements if not s.signature and any((s.file, line) in trace.lines for line in s.lines)}
-    ran = {s for s in ran if s.scope}
-    whole = {name for _, name in trace.kernels}
+    functions = [s for s in statements if s.scope and s.file in trace.imported]
+    compiled = {s for s in functions if (s.file, s.scope.rpartition(".")[2]) in trace.kernels}
+    ran = {s for s in _executed(statements, trace.lines) if s.scope}
     while True:
-        before = len(ran), len(whole)
-        ran |= {s for s in statements if s.scope.rpartition(".")[2] in whole and s.file in trace.imported}
-        entered = {(s.file, s.scope) for s in ran}
-        ran |= {s for s in statements if s.signature and (s.file, s.scope) in entered}
-        used = {*called, *(name for s in ran for name in s.uses)}
-        ran |= {s for s in statements if not s.scope and s.binds & used and s.file in trace.imported}
-        whole |= {name for s in ran if s.compiles or s.scope.rpartition(".")[2] in whole for name in s.uses}
-        whole |= {s.scope for s in statements if s.signature and s.compiles and s.scope in used}
-        whole.discard("")
-        if before == (len(ran), len(whole)):
+        before = len(ran), len(compiled)
+        ran |= compiled
+        used = called.union(*(s.uses for s in ran))
+        ran |= {s for s in on_import if _defines(s) & used}
+        inlined = {symbol for s in compiled for symbol in s.uses} | {symbol for s in ran for symbol in s.compiles}
+        inlined |= {symbol for s in functions if s.signature for symbol in s.compiles & used}
+        compiled |= {s for s in functions if s.function in inlined and s.function[0] != MEMBER}
+        if before == (len(ran), len(compiled)):
             return ran
+
+
+def _depended_on(old: list[Statement], new: list[Statement], on_import: set[Statement], hosted: bool) -> set[Symbol]:
+    """Return the baseline's symbols on which code may depend that does not run on import."""
+    known = {symbol for s in old for symbol in _defines(s)}
+    needed = {symbol for s in new if s.scope and s not in on_import for symbol in s.uses}
+    if hosted:  # the host's other files may use any public name that this one defines
+        defined = (symbol for s in old if not s.is_import for symbol in _defines(s))
+        needed |= {symbol for symbol in defined if not symbol[1].startswith("_")}
+    while more := {symbol for s in on_import if _defines(s) & needed for symbol in s.uses} - needed:
+        needed |= more
+    return needed & known
+
+
+def _removed(old: list[Statement], new: list[Statement]) -> list[str]:
+    """Return the public functions that are gone, unless their callers in these files are gone too."""
+    scopes, bound = {(s.file, s.scope) for s in new}, _bound(new)
+    no_longer_used = {symbol for s in old for symbol in s.uses} - {symbol for s in new for symbol in s.uses}
+    functions = {(s.file, s.scope) for s in old}
+    return [
+        f"{s.file}:{s.scope} (removed)"
+        for s in old
+        if s.signature
+        and s.function
+        and (s.file, s.scope) not in scopes
+        and s.function not in bound
+        and not s.function[1].startswith("_")
+        and not _defines(s) & no_longer_used
+        and ("." not in s.scope or (s.file, s.scope.partition(".")[0]) not in functions)  # not a nested function
+    ]
 
 
 def _native(baseline: Tree, solution: Tree, trace: Trace) -> dict[str, bool]:
@@ -135,58 +135,38 @@ def _native(baseline: Tree, solution: Tree, trace: Trace) -> dict[str, bool]:
     }
 
 
-def _needed_by_functions(statements: list[_Statement]) -> set[str]:
-    """Return the names that functions use, directly or through code that runs on import."""
-    needed = {name for s in statements if s.scope for name in s.uses}
-    while more := {name for s in statements if not s.scope and s.binds & needed for name in s.uses} - needed:
-        needed |= more
-    return needed
-
-
-def _removed(old: list[_Statement], statements: list[_Statement], hosted: bool) -> tuple[set[str], list[str]]:
-    """Return the names that are no longer defined, and the removed functions that only other files can have used."""
-
-    def defined(side: list[_Statement]) -> set[str]:
-        functions = {s.scope.rpartition(".")[2] for s in side if s.signature}
-        return functions.union(*(s.binds for s in side if not s.scope))
-
-    gone, used = defined(old) - defined(statements), {name for s in old for name in s.uses}
-    exported = {name for name in gone - used if hosted and not name.startswith("_")}
-    return gone, [
-        f"{s.file}:{s.scope} (removed)" for s in old if s.signature and s.scope.rpartition(".")[2] in exported
-    ]
-
-
 def reach(
     baseline: Tree, solution: Tree, trace: Trace, entry: str, caller: bytes | None = None, hosted: bool = False
 ) -> Reach:
     """Tell which changes a run exercised. `caller` is the file with the entry, if that is not the solution's."""
-    parsed = {name: _parse(name, source) for name, source in solution.items() if name.endswith(".py")}
-    statements = [statement for file in parsed.values() for statement in file]
-    changed = [
-        statement
-        for name, new in parsed.items()
-        if baseline.get(name) != solution[name]
-        for statement in _changed(_parse(name, baseline.get(name)), new)
-    ]
-    old = [s for name, source in baseline.items() if name.endswith(".py") for s in _parse(name, source)]
-    gone, removed = _removed(old, statements, hosted)
-    changed += [s for s in statements if s.uses & gone and s not in changed]
-    # Import-time code has run. It counts as unreached only if it changes a name of the baseline's that functions use.
-    needed = _needed_by_functions(statements) & {name for s in old if not s.scope for name in s.binds}
-    ran = _ran(statements, trace, {entry}.union(*(s.uses for s in _parse("", caller))))
-    judged = [s for s in changed if s.scope or s in ran or s.file not in trace.imported or s.binds & needed]
+    files = [name for name in baseline | solution if name.endswith(".py")]
+    old, new = ([s for name in files for s in parse(name, side.get(name), files)] for side in (baseline, solution))
+    changed = list(_changed(old, new))
+    gone = {symbol for s in old for symbol in _defines(s)} - {symbol for s in new for symbol in _defines(s)}
+    changed += [s for s in new if s.uses & gone and s not in changed]
+
+    called = {(file, entry.partition(".")[0]) for file in files}
+    called |= {symbol for s in parse("<harness>", caller, files) for symbol in s.uses}
+    on_import = _on_import(new, trace)
+    ran, depended_on = _ran(new, trace, on_import, called), _depended_on(old, new, on_import, hosted)
+
     groups: dict[str, bool] = {}
-    for s in judged:
-        name = f"{s.file}:{s.scope or ', '.join(sorted(s.binds)) or '<module>'}"
-        groups[name] = groups.get(name, False) or s in ran
-    groups |= _native(baseline, solution, trace) | dict.fromkeys(removed, False)
-    data_files = [name for name, data in solution.items() if not csource.is_code(name) and baseline.get(name) != data]
-    groups |= {name: name in trace.imported for name in data_files}
+    for s in changed:
+        at_import = s in on_import or (not s.scope and s.file in trace.imported)
+        if s in ran or not at_import or _defines(s) & depended_on:
+            names = ", ".join(sorted({name for _, name in s.binds}))
+            name = f"{s.file}:{s.scope or names or '<module>'}"
+            groups[name] = groups.get(name, False) or s in ran
+    groups |= _native(baseline, solution, trace)
+    if hosted:
+        groups |= dict.fromkeys(_removed(old, new), False)
+    for name, data in solution.items():
+        if not csource.is_code(name) and not name.endswith(_PROSE) and baseline.get(name) != data:
+            groups[name] = name in trace.imported
     return Reach(
         edited=bool(changed or groups),
         any_ran=not groups or any(groups.values()),
         unreached=[name for name, reached in groups.items() if not reached],
         reached=[name for name, reached in groups.items() if reached],
-        any_function_ran=any(s.scope for s in ran) or any(n.endswith(csource.SUFFIXES) for n in trace.imported),
+        any_function_ran=any(s.scope for s in ran) or any(name.endswith(csource.SUFFIXES) for name in trace.imported),
     )

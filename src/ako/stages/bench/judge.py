@@ -137,10 +137,12 @@ def _reach(task: Task, baseline: files.Tree, solution: files.Tree, result: jobs.
 def _why_unchecked(missing: list[Remark], device: str) -> Problem:
     first = missing[0]
     if first.id == SkipReason.UNREACHED:
-        fallback = ", or run this on a GPU if the host takes another path without one" if device == "cpu" else ""
         names = ", ".join(remark.input for remark in missing)
-        return Problem(f"No input ran these changes: {names}.", f"Add a case that reaches them{fallback}.")
-    others = f" Nor were {len(missing) - 1:,} more, which --json lists." if missing[1:] else ""
+        hint = "Add a case that reaches them, or undo them."
+        if device == "cpu":
+            hint += " If the host takes another path without a GPU, run this on a GPU."
+        return Problem(f"No input ran these changes: {names}.", hint)
+    others = f" --json lists {len(missing) - 1:,} more under `missing`." if missing[1:] else ""
     done = "timed" if first.mutation == Mutation.TIMED else "checked"
     hint = _HINTS.get(first.id, "Deal with that, then run this again.")
     return Problem(f"{first.input} was not {done}: {first.reason.removesuffix('.')}.{others}", hint)

@@ -49,11 +49,14 @@ def _require_verdict(task: Task, bench: Bench, accept: Sequence[str], progress: 
         progress.warn("The solution is correct but untimed. Time it on a GPU before you open a pull request.")
 
 
-def _message(task: Task, bench: Bench) -> str:
+def _message(task: Task, bench: Bench, base: str | None) -> str:
     timed = [formatting.change(case) for case in bench.cases if case.speedup]
     machine = f" on {bench.evidence.machine.get('gpu', 'a CPU')}"
     title = f"Speed up {task.name}" if bench.verdict == "faster" else f"Rework {task.name}"
-    return "\n".join([title, "", f"Verdict of `ako bench --full`{machine}: {bench.verdict}.", *timed])
+    against = f", with the earlier port and against {base[:10]}" if base else ""
+    if base:  # this commit alone was not measured
+        title = f"Rework {task.name}"
+    return "\n".join([title, "", f"Verdict of `ako bench --full`{machine}{against}: {bench.verdict}.", *timed])
 
 
 def run(
@@ -100,11 +103,16 @@ def run(
             f"Go on there with `{repo.command(f'switch {branch}')}`, or rename it to port afresh.",
         )
     # What is checked and timed is what will be committed, against what it will be committed on.
-    before = current
+    before, base = current, None
     if not changes or earlier:
         held = ported.versions(task)
         if not changes or repo.resolve() in held.commits:
-            before = held.before
+            before, base = held.before, held.parent
+        if changes and base:
+            progress.warn(
+                f"This replaces an earlier port, and is compared with the code before both, {base[:10]}. "
+                f"To compare the two: {task.command('log')}"
+            )
     measured, after = replace(task, before=before), ported.applied(current, changes)
     bench = fingerprint.reusable_bench(measured, after, full=True)
     if bench and not (test_file and bench.shapes is None):
@@ -122,7 +130,7 @@ def run(
     if test_file and (text := test_file.text(bench)) != files.read(host.path / test_file.place):
         places[test_file.place], tests[test_file.place] = text, files.digest(text)
     shown = diff({place: (files.read(host.path / place), data) for place, data in places.items()})
-    message = _message(task, bench) if changes else f"Add tests of {task.name}"
+    message = _message(task, bench, base) if changes else f"Add tests of {task.name}"
     came_from = earlier[0].came_from if earlier else repo.branch() or repo.resolve()
     again = ["port", *(f"--accept={verdict}" for verdict in accept if verdict == bench.verdict)]
     again += ["--with-tests", test_file.place] if test_file else []

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from types import CodeType
 from typing import Any
 
 from ako.common.patching import before
@@ -134,6 +135,13 @@ def write_count(tensor: Any) -> int:
 
 def on_traced_line(observe: Callable[[str, int], None]) -> None:
     before(DYNAMO_LINES.get(), "starts_line", lambda self, line: observe(self.f_code.co_filename, line))
+
+
+def kernel_code(kernel: Any) -> CodeType | None:
+    """Return the Python code of a Triton kernel, which autotuners and heuristics may wrap."""
+    while not hasattr(kernel, "__code__") and hasattr(kernel, "fn"):
+        kernel = kernel.fn
+    return getattr(kernel, "__code__", None)
 
 
 def on_traced_kernel(observe: Callable[[Any], None]) -> None:

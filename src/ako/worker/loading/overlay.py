@@ -7,10 +7,10 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from importlib.abc import Loader
-from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, ModuleSpec
+from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, ModuleSpec, SourceFileLoader
 from importlib.util import MAGIC_NUMBER, decode_source, spec_from_file_location
 from types import CodeType, ModuleType
-from typing import ClassVar, cast
+from typing import Any, ClassVar, cast
 
 
 class _Source(Loader):
@@ -22,6 +22,9 @@ class _Source(Loader):
     def get_data(self, path: str) -> bytes:
         with open(self._source if path == self._place else path, "rb") as file:
             return file.read()
+
+    def get_resource_reader(self, name: str) -> Any:
+        return SourceFileLoader(name, self._place).get_resource_reader(name)
 
     def get_source(self, name: str) -> str:
         return decode_source(self.get_data(self._place))

@@ -14,6 +14,7 @@ from types import FrameType
 from typing import Any
 
 from ako.common import files
+from ako.common.records.common import ALL_VARIABLES, SET_BY_THE_SHELL
 from ako.common.source import csource
 from ako.worker.loading.overlay import Overlay
 
@@ -21,7 +22,6 @@ _AKO = str(Path(__file__).parents[2])
 _UNTRACKED = ("/proc/", "/sys/", "/dev/", f"{sysconfig.get_path('stdlib')}/", f"{_AKO}/")
 # What these read is their own business: caches, sources to compile, and whole environments for child processes.
 _TOOLCHAIN = ("ako.", "triton.", "tvm_ffi.", "torch._", "torch.cuda", "torch.utils.", "linecache", "tempfile")
-_SET_BY_THE_SHELL = ("_", "PWD", "OLDPWD", "SHLVL")
 _WRITING = os.O_WRONLY | os.O_RDWR
 
 
@@ -76,7 +76,7 @@ class Reads:
         self.files.pop(path, None)
 
     def note_variable(self, name: str) -> None:
-        if name not in self.variables and name not in _SET_BY_THE_SHELL and self._called_by_side():
+        if name not in self.variables and name not in SET_BY_THE_SHELL and self._called_by_side():
             self.variables.add(name)
 
 
@@ -85,6 +85,8 @@ _busy = threading.local()
 
 
 def _intercept(original: Callable[..., Any], opened: bool, /, *args: Any, **kwargs: Any) -> Any:
+    if not args and (keyword := kwargs.keys() & {"file", "path"}):
+        args = (kwargs.pop(keyword.pop()),)
     named = args and isinstance(args[0], str | bytes | os.PathLike) and kwargs.get("dir_fd") is None
     if not (reads := current) or not named or getattr(_busy, "inside", False):
         return original(*args, **kwargs)
@@ -111,11 +113,16 @@ def install() -> None:
 @functools.cache
 def track_environment(is_compiling: Callable[[], bool]) -> None:
     kind = type(os.environ)
-    lookup = kind.__getitem__
+    lookup, iterate = kind.__getitem__, kind.__iter__
 
     def get_item(environ: Any, name: str) -> Any:
         if not is_compiling() and current and isinstance(name, str):
             current.note_variable(name)
         return lookup(environ, name)
 
-    kind.__getitem__ = get_item  # type: ignore[method-assign]
+    def names(environ: Any) -> Any:
+        if not is_compiling() and current:
+            current.note_variable(ALL_VARIABLES)
+        return iterate(environ)
+
+    kind.__getitem__, kind.__iter__ = get_item, names  # type: ignore[method-assign]
