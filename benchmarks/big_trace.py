@@ -1,4 +1,7 @@
-"""The time and the peak memory of `ako scan --trace` on 1 GB of events like torch.profiler's, with stacks."""
+"""The time and the peak memory of `ako scan --trace` on 1 GB of events like torch.profiler's, with stacks.
+
+Target: under 500 MB.
+"""
 
 import json
 import resource

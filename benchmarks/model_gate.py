@@ -2,6 +2,8 @@
 
 Each trial is a whole model gate, and each of its runs a process of its own. Nearly all of a run goes into starting, so
 the trials run side by side, and gate/in_turn.py gives each run the GPU for its timed part. --alone leaves that out.
+
+Targets: the slowdown is found in 9 trials of 10, and at most 3 unchanged trials of 20 are called changed.
 """
 
 import argparse

@@ -1,6 +1,8 @@
 """How often a kernel is told from itself, and how often 3% more time is found: ako's timer, and do_bench.
 
 Each run is a fresh worker and a fresh seed. The generated inputs are left out, since they do not touch the timing.
+
+Targets: of 200 runs against itself, at most 2 are called changed and 90% of intervals hold 1.0; 95% of slowdowns found.
 """
 
 import argparse

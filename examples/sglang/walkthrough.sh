@@ -1,5 +1,5 @@
 #!/bin/sh
-# The steps of docs/sglang.md. Usage: walkthrough.sh DIR [WHEEL]
+# The steps of docs/tutorial/sglang-kernel.md. Usage: walkthrough.sh DIR [WHEEL]
 set -eu
 example=$(cd "$(dirname "$0")" && pwd)
 "$example/fetch.sh" "$@"

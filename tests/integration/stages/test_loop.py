@@ -168,7 +168,7 @@ def test_a_preset_is_the_documented_command_and_gets_the_prompt(preset, tmp_path
     path = f"{program.parent.resolve()}{os.pathsep}{os.environ['PATH']}"
     ako("loop", plain_task("t", solution=SLOW), "--agent", preset, "--iterations", 1, PATH=path)
     assert Path("prompt").read_text().startswith("# Make the kernel `double` faster")
-    assert PRESETS[preset] in (ROOT / "docs/loop.md").read_text()
+    assert PRESETS[preset] in (ROOT / "docs/how-to/run-a-coding-agent.md").read_text()
 
 
 def test_a_triton_kernel_comes_with_its_profile(device="cpu"):

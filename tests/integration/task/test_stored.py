@@ -86,7 +86,7 @@ def test_the_schema_agrees_with_every_task_and_the_manual():
     good = yaml.safe_load((plain_task("t") / "ako.yaml").read_text())
     for bad in ({"mutate": ["x"]}, {"grad": "no way"}, {"validate": {"model": {}}}, {"tolerance": {"rtol": "tight"}}):
         assert not jsonschema.Draft7Validator(schema).is_valid(good | bad)
-    manual = "".join(path.read_text() for path in ROOT.glob("docs/*.md"))
+    manual = "".join(path.read_text() for path in ROOT.glob("docs/*/*.md"))
     pending = [schema]
     for section in pending:
         for key, inner in section.get("properties", {}).items():

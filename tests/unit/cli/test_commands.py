@@ -29,7 +29,7 @@ def documented():
     """Every ako command in the docs, the guides for agents, the examples and the commands' own help."""
     paths = [
         ROOT / "README.md",
-        *ROOT.glob("docs/*.md"),
+        *ROOT.glob("docs/*/*.md"),
         *ROOT.glob("templates/scaffold/*"),
         *ROOT.glob("examples/*/*.sh"),
     ]
@@ -54,7 +54,7 @@ def test_every_documented_command_exists():
 
 
 def test_every_flag_is_in_the_manual():
-    manual = (ROOT / "docs/commands.md").read_text()
+    manual = (ROOT / "docs/reference/commands.md").read_text()
     for name, command in COMMANDS.items():
         for parameter in command.params:
             assert parameter.param_type_name != "option" or any(flag in manual for flag in parameter.opts), name

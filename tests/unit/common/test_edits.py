@@ -80,6 +80,9 @@ def backward(x: List):
 class Function:
     def backward(self): return 1
     def forward(self): return 2
+class Layer:
+    SCALE = 2
+    def double_backward(self): return Layer.SCALE
 def _size():
     return 4
 SIZE = _size()
@@ -126,6 +129,7 @@ def traced(solution):
         ("BLOCK = 2", "BLOCK = 4", ["k.py:BLOCK"]),  # not the kernel's parameter
         ("lambda x: 2", "lambda x: 9", ["k.py:gradient"]),
         ("    def backward(self): return 1\n", "", ["k.py:Function.backward (removed)"]),
+        ("    def double_backward(self): return Layer.SCALE\n", "", ["k.py:Layer.double_backward (removed)"]),
         ("def _size", "backward = abs\ndef _size", ["k.py:backward"]),
         ("def _size", "from operator import add as backward\ndef _size", ["k.py:backward"]),
         ("def _size", "TABLE['bwd'] = 9\ndef _size", ["k.py:TABLE"]),

@@ -109,7 +109,8 @@ def _depended_on(old: list[Statement], new: list[Statement], on_import: set[Stat
 def _removed(old: list[Statement], new: list[Statement]) -> list[str]:
     """Return the public functions that are gone, unless their callers in these files are gone too."""
     scopes, bound = {(s.file, s.scope) for s in new}, _bound(new)
-    no_longer_used = {symbol for s in old for symbol in s.uses} - {symbol for s in new for symbol in s.uses}
+    used_before, used_now = ({symbol for s in side for symbol in s.uses - _defines(s)} for side in (old, new))
+    no_longer_used = used_before - used_now - bound
     functions = {(s.file, s.scope) for s in old}
     return [
         f"{s.file}:{s.scope} (removed)"
