@@ -1,37 +1,23 @@
 """Git operations. Nothing here resets, stashes, cleans, forces or pushes, and nothing prompts."""
 
 import configparser
-import math
 import os
 import re
 import shlex
 import shutil
-import signal
-import subprocess
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ako.common import files, locks
 from ako.common.errors import Refusal, SetupError, full_disk, is_full_disk
-from ako.git import urls
+from ako.git import command, urls
 from ako.system import process
 
-_NETWORK_SECONDS = 600
 _LOCK_SECONDS = 2.0  # an editor's git holds the index for a moment
-_QUIET = {
-    "GIT_TERMINAL_PROMPT": "0",
-    "GIT_ASKPASS": "false",
-    "GCM_INTERACTIVE": "never",
-    "SSH_ASKPASS_REQUIRE": "never",
-    "GIT_OPTIONAL_LOCKS": "0",
-    "GIT_HTTP_LOW_SPEED_LIMIT": "1",
-    "GIT_HTTP_LOW_SPEED_TIME": "30",
-}
 _LITERAL = {"GIT_LITERAL_PATHSPECS": "1"}
 _OF_A_TASK = re.compile(
     r"ako\.yaml|(harness|captured)\.py|(AGENTS|HINTS|ITERATIONS|REPORT)\.md|REPORT\.html"
@@ -52,89 +38,6 @@ class Position:
     commit: str | None
 
 
-@dataclass(frozen=True)
-class _Answer:
-    status: int
-    data: bytes
-    complaint: str
-
-    @property
-    def text(self) -> str:
-        return os.fsdecode(self.data).rstrip("\n")
-
-
-def _output(git: "subprocess.Popen[bytes]", timeout: float | None) -> tuple[bytes, bytes]:
-    """Read git's output, without waiting for a hook's background job that still holds the pipes."""
-    deadline = time.monotonic() + (timeout or math.inf)
-    while True:
-        ended = git.poll() is not None
-        try:
-            return git.communicate(timeout=0.2)
-        except subprocess.TimeoutExpired as so_far:
-            if ended:
-                return so_far.stdout or b"", so_far.stderr or b""
-            if time.monotonic() > deadline:
-                raise
-
-
-def _gitpython() -> Any:
-    os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")
-    import git  # slow to import, and a task without repositories never needs it
-
-    return git
-
-
-def _git(cwd: Path, *words: str, env: Mapping[str, str] | None = None, timeout: float | None = None) -> _Answer:
-    if not shutil.which("git"):
-        raise SetupError("git is not installed, or not on PATH.", "Install git, then run this again.")
-    # Without a terminal, ssh fails at once where it would ask for a password.
-    handle = (
-        _gitpython()
-        .Git(cwd)
-        .execute(
-            ["git", "-c", "core.quotePath=false", *words],
-            env={**_QUIET, **(env or {})},
-            as_process=True,
-            start_new_session=True,
-        )
-    )
-    assert handle.proc
-    try:
-        out, err = _output(handle.proc, timeout)
-    except BaseException as error:
-        os.killpg(handle.proc.pid, signal.SIGTERM)  # git removes its lock files on SIGTERM
-        handle.proc.wait()
-        if isinstance(error, subprocess.TimeoutExpired):
-            return _Answer(1, b"", f"no answer in {timeout:g} seconds")
-        raise
-    return _Answer(handle.proc.returncode, out, urls.redact(err.decode(errors="replace")).strip())
-
-
-def _over_network(cwd: Path, url: str, *words: str) -> _Answer:
-    """Run git against `url`. Credentials in it are used for this one command and never stored."""
-    env = {}
-    if (public := urls.redact(url)) != url:
-        slot = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
-        env = {
-            "GIT_CONFIG_COUNT": str(slot + 1),
-            f"GIT_CONFIG_KEY_{slot}": f"url.{url}.insteadOf",
-            f"GIT_CONFIG_VALUE_{slot}": public,
-        }
-    answer = _git(cwd, *words, env=env, timeout=_NETWORK_SECONDS)
-    if answer.status:
-        lines = [line for line in answer.complaint.splitlines() if line.startswith(("fatal", "ssh", "no answer"))]
-        if any(word in answer.complaint for word in ("could not read Username", "could not read Password", "Authent")):
-            raise Refusal(
-                f"{public} wants a password, and ako never prompts for one.",
-                "Check the URL. If it is private, set up a git credential helper or an SSH key.",
-            )
-        raise Refusal(
-            f"Cannot reach {public}: {lines[0] if lines else answer.complaint}",
-            "Check the URL, the network and your access to it.",
-        )
-    return answer
-
-
 def enclosing(path: Path) -> Path | None:
     """Return the root of the checkout that holds `path`, found without running git."""
     return next((folder for folder in (path, *path.parents) if (folder / ".git").exists()), None)
@@ -142,7 +45,7 @@ def enclosing(path: Path) -> Path | None:
 
 def remote_urls(root: Path) -> list[str]:
     """Return the URLs of a checkout's remotes, or none if it is too damaged to tell."""
-    git = _gitpython()
+    git = command.gitpython()
     try:
         with git.Repo(root, expand_vars=False) as repo:
             return [remote.config_reader.get_value("url", "") for remote in repo.remotes]
@@ -159,7 +62,7 @@ def merge(current: bytes, base: bytes, other: bytes) -> bytes | None:
     if ours != base:
         with tempfile.TemporaryDirectory() as folder:
             files.write_tree(Path(folder), {"ours": ours, "base": base, "other": other})
-            answer = _git(Path(folder), "merge-file", "-p", "ours", "base", "other")
+            answer = command.run(Path(folder), "merge-file", "-p", "ours", "base", "other")
         if answer.status:
             return None
         other = answer.data
@@ -172,7 +75,7 @@ class Repo:
     def __init__(self, path: Path, env: Mapping[str, str] | None = None) -> None:
         """Open the repository that holds the folder `path`. `env` is for the commands that change it."""
         self._env = dict(env or {})
-        answer = _git(path, "rev-parse", "--show-toplevel", "--absolute-git-dir")
+        answer = command.run(path, "rev-parse", "--show-toplevel", "--absolute-git-dir")
         if "dubious ownership" in answer.complaint:
             root = enclosing(path) or path
             raise Refusal(
@@ -186,13 +89,13 @@ class Repo:
 
     @classmethod
     def clone(cls, url: str, path: Path) -> "Repo":
-        _over_network(path.parent, url, "clone", "--quiet", "--", urls.redact(url), str(path))
+        command.run_remote(path.parent, url, "clone", "--quiet", "--", urls.redact(url), str(path))
         return cls(path)
 
     @classmethod
     def create(cls, path: Path, tree: files.Tree, message: str) -> "Repo":
         files.write_tree(path, tree)
-        _git(path, "init", "--quiet", "--initial-branch=main")
+        command.run(path, "init", "--quiet", "--initial-branch=main")
         repo = cls(path)
         repo.stage([repo.root])
         repo._do("commit", "--quiet", "--message", message, env=repo._author())
@@ -203,11 +106,11 @@ class Repo:
         return f"git {words}" if self.root == Path.cwd() else f"git -C {files.quoted(self.root)} {words}"
 
     def _ask(self, *words: str) -> str | None:
-        answer = _git(self.root, *words)
+        answer = command.run(self.root, *words)
         return None if answer.status else answer.text
 
     def _do(self, *words: str, env: Mapping[str, str] | None = None) -> str:
-        answer = _git(self.root, *words, env={**self._env, **(env or {})})
+        answer = command.run(self.root, *words, env={**self._env, **(env or {})})
         if answer.status and (is_full_disk(answer.complaint) or not shutil.disk_usage(self._git_dir).free):
             raise full_disk(f"git {words[0]} failed in {files.shown(self.root)}")
         if answer.status:
@@ -241,11 +144,11 @@ class Repo:
             self._do("remote", "remove", "upstream")
 
     def fetch_upstream(self, url: str) -> None:
-        _over_network(self.root, url, "fetch", "--quiet", "--prune", "upstream")
+        command.run_remote(self.root, url, "fetch", "--quiet", "--prune", "upstream")
 
     def upstream_branches(self, url: str) -> tuple[str | None, dict[str, str]]:
         """Ask upstream for its default branch and the tip of each branch, without changing anything here."""
-        answer = _over_network(self.root, url, "ls-remote", "--symref", "upstream", "HEAD", "refs/heads/*")
+        answer = command.run_remote(self.root, url, "ls-remote", "--symref", "upstream", "HEAD", "refs/heads/*")
         default, tips = None, {}
         for value, _, name in (line.partition("\t") for line in answer.text.splitlines()):
             if value.startswith("ref: ") and name == "HEAD":
@@ -291,7 +194,14 @@ class Repo:
         return enclosing(path.resolve()) == self.root
 
     def content(self, commit: str, path: Path) -> bytes | None:
-        answer = _git(self.root, "cat-file", "--filters", f"{commit}:{os.path.relpath(path.resolve(), self.root)}")
+        """Return a file as it is at `commit`, through the submodules that hold it."""
+        inner = [folder for folder in path.resolve().parents if self.root in folder.parents]
+        if submodule := next((folder for folder in reversed(inner) if (folder / ".git").exists()), None):
+            pointer = self._ask("rev-parse", "--verify", "--quiet", f"{commit}:{submodule.relative_to(self.root)}")
+            return Repo(submodule).content(pointer, path) if pointer else None
+        answer = command.run(
+            self.root, "cat-file", "--filters", f"{commit}:{os.path.relpath(path.resolve(), self.root)}"
+        )
         return None if answer.status else answer.data
 
     def changed_since(self, commit: str | None, until: str = "HEAD") -> list[Path]:

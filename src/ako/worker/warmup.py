@@ -50,7 +50,6 @@ def _use_kernels(dtype: torch.dtype) -> None:
 
 
 def _steps() -> list[Callable[[], object]]:
-    return []
     return [
         lambda: triton.jit(_twice)[(1,)](*torch.zeros(2, 64, device="cuda")),
         lambda: _use_kernels(torch.bfloat16),

@@ -137,7 +137,7 @@ def test_stored_and_custom_inputs_and_derived_axes():
 
     folder = _folder(definition, [workload("here"), workload("absent")])
     save_file({"p": torch.tensor([3, 0])}, folder / "here")
-    assert "Left out 1 workload for want of a file, such as problem/absent" in ako("init", "t", "--import", folder).out
+    assert "Left out 1 workload with a missing file, such as problem/absent" in ako("init", "t", "--import", folder).out
     (folder / "here").unlink()
     assert yaml.safe_load(Path("t/ako.yaml").read_text())["tolerance"] == {"rtol": 0.01, "atol": 0.25}
     found = ako("bench", "t", "--json").json

@@ -140,7 +140,7 @@ def test_a_late_undo_spares_what_has_been_committed(host):
         os.kill(int(watcher), signal.SIGKILL)
         running.kill()
     commit(host.path, {host.PLACE: FAST})
-    assert "cut off with harness.py changed" in ako(*words, "true").out
+    assert "interrupted with harness.py changed" in ako(*words, "true").out
     assert host.kernel.read_text() == FAST and "# mine" not in (host.task / "harness.py").read_text()
 
 
