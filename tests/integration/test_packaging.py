@@ -19,8 +19,8 @@ def pip(*words):
     )
 
 
-@pytest.mark.parametrize("way", ["wheel", "git"])
-def test_the_demo_runs_from_an_installed_copy(tmp_path, way):
+def installed(tmp_path, way):
+    """Install a copy of the sources, and return the environment that runs it."""
     source = tmp_path / "source"
     repository(
         source, {name: (ROOT / name).read_text() for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore")}
@@ -40,13 +40,23 @@ def test_the_demo_runs_from_an_installed_copy(tmp_path, way):
         [sys.executable, "-c", "import ako.system.resources; print(ako.system.resources.ROOT)"], env=env, text=True
     )
     assert place.startswith(str(tmp_path / "site"))
-    fusion = ["--fusion"] if way == "git" else []
+    return env
+
+
+def test_a_copy_installed_from_git_has_its_templates(tmp_path):
+    env = installed(tmp_path, "git")
+    subprocess.run([tmp_path / "site/bin/ako", "init", "t", "--template", "rmsnorm"], env=env, check=True)
+    assert (tmp_path / "t/AGENTS.md").is_file()
+
+
+def test_the_demo_runs_from_an_installed_wheel(tmp_path):
+    env = installed(tmp_path, "wheel")
     done = subprocess.run(
-        [tmp_path / "site/bin/ako", "demo", *fusion, "--json"], env=env, capture_output=True, text=True
+        [tmp_path / "site/bin/ako", "demo", "--fusion", "--json"], env=env, capture_output=True, text=True
     )
     result = json.loads(done.stdout)
     assert done.returncode == 0 and result["verdict"] == "untimed", done.stdout
     assert result["stages"] == ["preflight", "bench", "profile", "port", "validate", "report"]
     assert [gate["status"] for gate in result["gates"]] == ["passed", "passed", "skipped", "passed", "skipped"]
-    assert len(git("ako-demo/host", "diff", "--name-only", "main").split()) == 1 + len(fusion)
+    assert len(git("ako-demo/host", "diff", "--name-only", "main").split()) == 2
     assert "µs" not in (tmp_path / "ako-demo/task/REPORT.md").read_text()

@@ -9,7 +9,17 @@ def test_every_template_is_listed():
     assert [template["name"] for template in listed] == NAMES and all(template["summary"] for template in listed)
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if not name.startswith("cuda_")])
+# Their generated inputs take the interpreter half a minute each. tests/gpu gives them the full check.
+SLOW = ["fp8_gemm", "group_norm_silu", "per_token_group_quant_v2"]
+
+
+@pytest.mark.parametrize("name", SLOW)
+def test_a_large_template_passes_its_cases_without_a_gpu(name):
+    ako("init", "t", "--template", name)
+    assert ako("validate", "t", "--json", status=None, CI="true").gates["correctness"] == "passed"
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if not name.startswith("cuda_") and name not in SLOW])
 def test_a_template_passes_without_a_gpu(name):
     ako("init", "t", "--template", name)
     result = ako("bench", "t", "--json").json

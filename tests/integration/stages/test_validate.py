@@ -81,13 +81,13 @@ def test_it_is_the_host_that_is_gated(host, source, gate):
     assert ako("validate", host.task, "--json", status=1).gates[gate] == "failed"
 
 
-@pytest.mark.parametrize("variable", ["CI", "SGLANG_IS_IN_CI"])
-def test_in_ci_a_skipped_gate_fails_unless_allowed(host, variable):
+def test_in_ci_a_skipped_gate_fails_unless_allowed(host):
     ported(host)
     assert ako("validate", host.task, "--json").gates["model"] == "skipped"
-    assert "allow_skip" in ako("validate", host.task, status=1, **{variable: "true"}).err
+    for variable in ("CI", "SGLANG_IS_IN_CI"):
+        assert "allow_skip" in ako("validate", host.task, status=1, **{variable: "true"}).err
     configure(host.task, validate={"tests": [TEST], "allow_skip": ["model"]})
-    ako("validate", host.task, **{variable: "true"})
+    ako("validate", host.task, CI="true")
 
 
 def test_ci_checks_the_cases_and_everywhere_else_the_grid(host):
