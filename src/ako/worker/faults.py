@@ -2,9 +2,7 @@
 
 import ast
 import linecache
-import os
 import re
-import sys
 import sysconfig
 import traceback
 from pathlib import Path
@@ -14,7 +12,7 @@ from ako.common.records.inputs import Cause, Failure, Skip
 
 _LIBRARY = re.compile(r"/(torch|triton|numpy|importlib|tvm_ffi)/(?!.*\.ako/)|<frozen ")
 _BUILD_COPY = re.compile(r"\S*/[0-9a-f]{16}/copy/\d+/")  # C++ names its file by where it was built
-_STDLIB = tuple(os.path.join(sysconfig.get_path("stdlib"), name) for name in sys.stdlib_module_names)
+_STDLIB = re.compile(re.escape(sysconfig.get_path("stdlib")) + "/(?!(site|dist)-packages/)")
 _WORKER = str(Path(__file__).parent)
 _NO_MEMORY = re.compile(
     r"CU(?:BLAS|DNN)_STATUS_\w*ALLOC\w*_FAILED|(?:CUDA error|\[CUDA\]): out of memory|CPUAllocator: can't allocate"
@@ -90,7 +88,8 @@ def causes(error: BaseException) -> list[BaseException]:
 
 def _frames(error: BaseException) -> list[traceback.FrameSummary]:
     frames = [frame for cause in causes(error) for frame in traceback.extract_tb(cause.__traceback__)]
-    return [f for f in frames if not f.filename.startswith((_WORKER, *_STDLIB)) and not _LIBRARY.search(f.filename)]
+    outside = [frame for frame in frames if not frame.filename.startswith(_WORKER)]
+    return [frame for frame in outside if not _LIBRARY.search(frame.filename) and not _STDLIB.match(frame.filename)]
 
 
 def summary(error: BaseException) -> str:
