@@ -36,9 +36,10 @@ def ako4all_root(folder: Path) -> Path | None:
     root = enclosing(folder)
     if root is None:
         return None
+    if root.name.lower() == AKO4ALL.lower() or ((root / "TASK.md").is_file() and (root / "bench-wrapper.sh").is_file()):
+        return root
     by_remote = any(str(url).lower().rstrip("/").removesuffix(".git").endswith("/ako4all") for url in remote_urls(root))
-    by_files = (root / "TASK.md").is_file() and (root / "bench-wrapper.sh").is_file()
-    return root if root.name.lower() == AKO4ALL.lower() or by_remote or by_files else None
+    return root if by_remote else None
 
 
 def named(task: Task) -> Named:
