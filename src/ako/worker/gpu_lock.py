@@ -1,7 +1,7 @@
 """A worker's hold on the GPU lock. Waiting for it does not count against the time limit."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
 from ako.common import locks
 from ako.common.protocol.events import Status
@@ -16,11 +16,17 @@ class GpuLock:
         self._exclusive: bool | None = None  # None: not held
 
     def _acquire(self) -> None:
+        waited = False
+
+        def on_wait() -> None:
+            nonlocal waited
+            waited = True
+            self._channel.send(Status("waiting for the GPU lock", "wait"))
+
         if self._exclusive is not None:
-            waiting = Status("waiting for the GPU lock", "wait")
-            self._stack.enter_context(
-                locks.gpu(self._device.uuid(), self._exclusive, lambda: self._channel.send(waiting))
-            )
+            self._stack.enter_context(locks.gpu(self._device.uuid(), self._exclusive, on_wait))
+        if waited:
+            self._channel.send(Status())  # the time limit runs again
 
     @contextmanager
     def held(self, exclusive: bool) -> Iterator[None]:
@@ -35,7 +41,12 @@ class GpuLock:
     @contextmanager
     def released(self) -> Iterator[None]:
         self._stack.close()
+        exclusive, self._exclusive = self._exclusive, None
         try:
             yield
         finally:
+            self._exclusive = exclusive
             self._acquire()
+
+    def released_if_shared(self) -> AbstractContextManager[None]:
+        return nullcontext() if self._exclusive else self.released()

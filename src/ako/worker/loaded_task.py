@@ -39,7 +39,7 @@ class LoadedTask:
         self.job, self.kernel, self.channel, self.device = job, job.kernel, channel, device
         self.lock = GpuLock(channel, device)
         self.cpp = Cpp(channel, device, self.lock, job.extension)
-        self.languages: list[Language] = [Triton(), self.cpp, Cute(device)]
+        self.languages: list[Language] = [Triton(self.lock), self.cpp, Cute(device)]
         self.call: CallKind = ForwardAndBackward(job.kernel.mutates)
         ops.install()
         reads.install()

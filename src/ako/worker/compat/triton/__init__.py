@@ -66,7 +66,12 @@ COMPILER = PrivateApi(
         "triton.runtime.cache:triton_key",
     ),
 )
-
+COMPILATIONS = PrivateApi(
+    "triton.compilations",
+    "leaving the GPU to other runs while a kernel compiles",
+    ("triton.runtime.jit:JITFunction", "triton.runtime.jit:JITFunction._do_compile"),
+    device="cuda",
+)
 FRONT_END = PrivateApi(
     "triton.front_end",
     "seeing which lines of a kernel were compiled",
@@ -96,6 +101,18 @@ def intercept_launches(around: Around) -> AbstractContextManager[None]:
         return around(kernel, functools.partial(original, kernel, *args, **kwargs))
 
     return replaced(kind, "run", run)
+
+
+def wrap_compilations(around: Callable[[], AbstractContextManager[None]]) -> AbstractContextManager[None]:
+    """Have each compilation of the block happen within `around`."""
+    kind = COMPILATIONS.get()
+    original = kind._do_compile
+
+    def compile_kernel(*args: Any, **kwargs: Any) -> Any:
+        with around():
+            return original(*args, **kwargs)
+
+    return replaced(kind, "_do_compile", compile_kernel)
 
 
 def skip_autotune_benchmarks() -> None:

@@ -14,6 +14,7 @@ from ako.common.records.ids import SkipReason
 from ako.worker.compat import triton as compat
 from ako.worker.compat.triton import meter
 from ako.worker.faults import Skipped
+from ako.worker.gpu_lock import GpuLock
 from ako.worker.languages import Observation, StreamUse
 from ako.worker.loading.sides import Side
 
@@ -39,7 +40,8 @@ def _traced(tracer: Any, function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 class Triton:
-    def __init__(self) -> None:
+    def __init__(self, lock: GpuLock) -> None:
+        self._lock = lock
         self._api = compat.INTERPRETER_RESULTS if compat.interpreting() else compat.LAUNCHES
 
     def attach(self, side: Side) -> None:
@@ -78,6 +80,8 @@ class Triton:
                 stack.enter_context(compat.intercept_launches(on_launch))
                 stack.enter_context(replaced(meter, "current", counter))
                 stack.enter_context(numpy.errstate(all="ignore"))
+                if not compat.interpreting() and compat.COMPILATIONS.available:
+                    stack.enter_context(compat.wrap_compilations(self._lock.released_if_shared))
             elif used_by(side):
                 self._api.require()
             try:

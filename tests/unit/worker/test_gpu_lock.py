@@ -1,0 +1,44 @@
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from ako.common import locks
+from ako.worker.gpu_lock import GpuLock
+
+UUID = f"worker-test-{os.getpid()}"
+
+
+@pytest.fixture
+def lock():
+    yield GpuLock(SimpleNamespace(send=print), SimpleNamespace(uuid=lambda: UUID))
+    for path in Path("/tmp").glob(f"ako-gpu-{UUID}*.lock"):
+        path.unlink()
+
+
+def is_free():
+    def give_up():
+        raise TimeoutError
+
+    try:
+        with locks.gpu(UUID, exclusive=True, on_wait=give_up):
+            return True
+    except TimeoutError:
+        return False
+
+
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_a_check_leaves_the_gpu_while_it_compiles_and_a_measurement_keeps_it(lock, exclusive):
+    with lock.held(exclusive):
+        with lock.released_if_shared():
+            assert is_free() != exclusive
+        assert not is_free()
+    assert is_free()
+
+
+def test_a_release_within_another_does_not_take_the_lock_back(lock):
+    with lock.held(exclusive=True), lock.released():
+        with lock.released():
+            pass
+        assert is_free()
