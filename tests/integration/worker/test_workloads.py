@@ -90,6 +90,13 @@ def test_ties_may_be_broken_unlike_the_reference(solution, right):
     assert failure(task) is None
 
 
+def test_a_row_of_zeros_is_a_tie_too():
+    harness = TIED + function("x", LAST, "reference")
+    solution = function("x", f"({FIRST}) * x.any(1, keepdim=True)")
+    task = plain_task("t", function("x", FIRST), solution, harness, reference="harness.py:reference")
+    assert failure(task)[1] in ("zeros", "mixed_rows")
+
+
 def test_a_normalize_function_that_returns_nothing_is_a_broken_task():
     task = plain_task("t", harness=TIED + function("result, given", "None", "values"), normalize="harness.py:values")
     assert "returns nothing" in ako("bench", task, status=2).err

@@ -16,7 +16,8 @@ from ako.worker.calls import Results
 from ako.worker.checks.metrics import Errors, ErrorScale, locate, measure
 from ako.worker.faults import Wrong
 
-Perturbation = Literal["float32", "own type", "up", "down", "far up", "far down"]  # up and down are opposites
+# Up and down are opposites. They scale each value, and so leave zeros where they are.
+Perturbation = Literal["float32", "own type", "up", "down", "far up", "far down", "zeros"]
 _DEFAULTS = {getattr(torch, name): bounds for name, bounds in DEFAULT_BOUNDS.items()}
 _NORM_FACTOR = 3.0  # two more roundings make it 1.7, and a sum kept in the result's own type 5 or more
 _OUTLIER_FACTOR = 8.0

@@ -56,7 +56,9 @@ def widened(
         if leaf.dtype not in (*_FLOATS, torch.float64):
             return leaf.clone()
         wide = leaf.detach().to(dtype, copy=True)
-        if perturbation:
+        if perturbation == "zeros":
+            wide = torch.where(wide == 0, torch.randn_like(wide) * 1e-30, wide)
+        elif perturbation:
             noise = torch.randn_like(wide)
             if perturbation in _STEPS:
                 generator = torch.Generator(wide.device).manual_seed(wide.numel())

@@ -219,7 +219,7 @@ class Trial:
 
     def _ties(self, want: Results) -> expected.Masks:
         """Find the rows that the reference decides by chance, provided that the baseline does not."""
-        nudged = [found for found in (self._widened("up"), self._widened("down")) if found]
+        nudged = [found for found in (self._widened("up"), self._widened("down"), self._widened("zeros")) if found]
         if not (masks := expected.tied(want, nudged) if nudged else {}):
             return {}
         again = self._normalized(self.call(self.task.baseline).results, "baseline")
