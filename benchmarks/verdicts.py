@@ -9,11 +9,13 @@ import yaml
 from running import ako, evaluator
 from solutions import Solution, solutions
 
+DEPTHS = {"plain": [], "full": ["--full"]}
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ako4all", type=Path, help="a checkout of AKO4ALL")
-    parser.add_argument("--plain", action="store_true", help="leave out `ako bench --full`")
+    parser.add_argument("--depth", choices=DEPTHS, help="run only one of `ako bench` and `ako bench --full`")
     parser.add_argument("--jobs", type=int, default=8)
     parser.add_argument("--only", default="", help="only the solutions with this text in their names")
     options = parser.parse_args()
@@ -21,11 +23,10 @@ def main() -> None:
     def judge(solution: Solution) -> dict[str, bool]:
         with tempfile.TemporaryDirectory() as scratch:
             folder = solution.task(Path(scratch, "task"))
-            result = ako("bench", folder)
-            passed = {"ako bench": result["ok"]}
-            if not options.plain:
-                result = ako("bench", folder, "--full")
-                passed["ako bench --full"] = result["ok"]
+            passed = {}
+            for flags in [DEPTHS[options.depth]] if options.depth else DEPTHS.values():
+                result = ako("bench", folder, *flags)
+                passed[" ".join(["ako bench", *flags])] = result["ok"]
             if options.ako4all:
                 case = yaml.safe_load((folder / "ako.yaml").read_text())["cases"][0]
                 passed["AKO4ALL"] = evaluator(options.ako4all.resolve(), folder, case)
@@ -36,8 +37,10 @@ def main() -> None:
         if failure and not solution.is_caught_rightly(failure):
             misses.append("the check that it names")
         said = f"{failure['check']}: {failure['message']}" if failure else result["verdict"]
+        if result["verdict"] == "unchecked":
+            said += f": {result['error']['message']}"
         print(
-            f"{solution!s:55} {result['seconds']:5.1f} s  {said[:110]}",
+            f"{solution!s:55} {result['seconds']:5.1f} s  {said[:200]}",
             *(f"[{m} is fooled]" for m in misses),
             flush=True,
         )

@@ -16,12 +16,16 @@ _MIN_COST = 0.01  # of the neighbours' time: a call that launches nothing costs 
 
 
 class Neighbours:
-    """Each is one elementwise kernel. Neither moves more than the L2 cache holds, since no more could stay in it."""
+    """Each is one elementwise kernel. Neither moves more than the L2 cache holds, since no more could stay in it.
+
+    Like a residual addition, the producer reads two tensors of 16 bits, which displace a large result from the cache.
+    """
 
     def __init__(self, copies: InputCopies) -> None:
         self._copies, trial, limit = copies, copies.trial, cuda.cache_bytes()
-        self._targets = list(copies.activations[:, -limit:].view(torch.int32))
-        self._inverted = torch.bitwise_not(self._targets[0])
+        self._targets = list(copies.activations[:, -limit:].view(torch.int16))
+        noise = torch.empty_like(self._targets[0]).random_()
+        self._operands = noise, self._targets[0] ^ noise
         sizes = {
             name: extent(leaf)
             for name, leaf in trial.baseline.results.items()
@@ -45,7 +49,7 @@ class Neighbours:
         """Make a call on each copy of the input, between its producer and its consumer."""
         results = []
         for target, call in zip(self._targets, calls, strict=True):
-            torch.bitwise_not(self._inverted, out=target)
+            torch.bitwise_xor(*self._operands, out=target)
             results.append(call())
             torch.bitwise_not(self._words(results[-1].get(self.consumed)), out=self._sink)
         return results
