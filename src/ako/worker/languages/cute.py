@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 
 import torch
 
@@ -64,9 +64,10 @@ class Cute:
     def emulates(self, side: Side) -> bool:
         return False
 
-    def observing(self, side: Side, seen: Observation) -> AbstractContextManager[None]:
+    @contextmanager
+    def observing(self, side: Side, seen: Observation) -> Iterator[None]:
+        yield  # the call itself may import the kernel
         seen.shared_memory |= self._device.is_gpu and used_by(side)
-        return nullcontext()
 
     def require_dtypes(self, seen: Observation, dtypes: set[torch.dtype]) -> None:
         pass

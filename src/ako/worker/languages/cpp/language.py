@@ -3,7 +3,7 @@
 import functools
 import shutil
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 
 import torch
 
@@ -78,9 +78,10 @@ class Cpp:
     def emulates(self, side: Side) -> bool:
         return False
 
-    def observing(self, side: Side, seen: Observation) -> AbstractContextManager[None]:
-        seen.shared_memory |= self._builds[side.name].has_cuda if side.name in self._builds else False
-        return nullcontext()
+    @contextmanager
+    def observing(self, side: Side, seen: Observation) -> Iterator[None]:
+        yield  # the call itself may make the build
+        seen.shared_memory |= side.name in self._builds and self._builds[side.name].has_cuda
 
     def require_dtypes(self, seen: Observation, dtypes: set[torch.dtype]) -> None:
         pass
