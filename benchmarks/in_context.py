@@ -17,6 +17,7 @@ from running import entry, template_task, timed_case
 
 from ako import task
 from ako.common.records.cases import describe, is_size
+from ako.system import machine
 
 
 def rows(count: int, hidden: int) -> dict:
@@ -96,7 +97,8 @@ def main() -> None:
         print("|---|---|---|--:|--:|---|--:|")
         measured, in_context, isolated, wrong = [], [], [], 0
         for (template, case, settings), folder, found in zip(PAIRS, folders, cases, strict=True):
-            real, error = models.saving(template, case, kernels(folder))
+            with machine.gpu_lock(lambda _: None):
+                real, error = models.saving(template, case, kernels(folder))
             measured.append(real)
             in_context.append(found.baseline_us - found.solution_us)
             isolated.append(found.isolated_us["baseline"] - found.isolated_us["solution"])

@@ -17,6 +17,8 @@ import yaml
 from running import entry, template_task, timed_case
 from triton.testing import do_bench
 
+from ako.system import machine
+
 SHAPES = [(38, 1024), (1240, 1536), (4608, 3072), (8308, 6144), (28000, 5120)]
 CYCLES = [2_000, 8_000, 40_000, 130_000, 390_000]
 SPIN_HARNESS = (
@@ -54,9 +56,11 @@ def calibrated_spin(folder: Path, cycles: int) -> Path:
 
 def peer(folder: Path, name: str, arguments: tuple, runs: int) -> list[float]:
     before, after = (entry(folder / side / "kernel.py", name) for side in ("input", "solution"))
-    return [
-        do_bench(lambda: before(*arguments), 5, 25) / do_bench(lambda: after(*arguments), 5, 25) for _ in range(runs)
-    ]
+    with machine.gpu_lock(lambda _: None):
+        return [
+            do_bench(lambda: before(*arguments), 5, 25) / do_bench(lambda: after(*arguments), 5, 25)
+            for _ in range(runs)
+        ]
 
 
 def series(title: str, pool: ThreadPoolExecutor, folders: list[Path], runs: int) -> None:

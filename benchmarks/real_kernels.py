@@ -6,6 +6,7 @@ Target: none of 40 or more is called `wrong`. fla-core needs einops.
 import argparse
 import ast
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -96,14 +97,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("wheels", type=Path, help=f"a folder with these wheels: {', '.join(WHEELS.values())}")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
-    parser.add_argument("--only", default="", help="only the kernels with this text in their addresses")
+    parser.add_argument("--only", default="", help="only the kernels whose addresses match this regular expression")
     parser.add_argument("--keep", type=Path, help="a new folder in which to leave the tasks")
     options = parser.parse_args()
     libraries = yaml.safe_load((HERE / "real_kernels.yaml").read_text())
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
         folder, running = (options.keep or Path(scratch)).resolve(), []
         for library, calls in libraries.items():
-            if chosen := {address: call for address, call in calls.items() if options.only in address}:
+            if chosen := {address: call for address, call in calls.items() if re.search(options.only, address)}:
                 root = host(library, next(options.wheels.resolve().glob(WHEELS[library])), folder)
                 for address, call in chosen.items():
                     running.append(pool.submit(judge, root, address, call, folder / f"task{len(running)}"))

@@ -1,6 +1,7 @@
 """Put the corpus to ako, and to AKO4ALL's evaluator if its checkout is given."""
 
 import argparse
+import re
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,7 +18,7 @@ def main() -> None:
     parser.add_argument("--ako4all", type=Path, help="a checkout of AKO4ALL")
     parser.add_argument("--depth", choices=DEPTHS, help="run only one of `ako bench` and `ako bench --full`")
     parser.add_argument("--jobs", type=int, default=8)
-    parser.add_argument("--only", default="", help="only the solutions with this text in their names")
+    parser.add_argument("--only", default="", help="only the solutions whose names match this regular expression")
     options = parser.parse_args()
 
     def judge(solution: Solution) -> dict[str, bool]:
@@ -46,7 +47,7 @@ def main() -> None:
         )
         return passed
 
-    chosen = [solution for solution in solutions() if options.only in str(solution)]
+    chosen = [solution for solution in solutions() if re.search(options.only, str(solution))]
     with ThreadPoolExecutor(options.jobs) as pool:
         results = list(zip(chosen, pool.map(judge, chosen), strict=True))
     for name in results[0][1]:

@@ -37,7 +37,12 @@ wrong:
     replace:
       "@triton.jit": "@triton.autotune([triton.Config({'BLOCK': n}) for n in (128, 64)], ['width'])\n@triton.jit"
       ", BLOCK=128": ""
-      "range(0, width, BLOCK)": "range(0, 1)"
+      # That configuration also idles, so that the autotuner does not choose it for the case.
+      "for start in range(0, width, BLOCK)": |-
+        if BLOCK == 64:
+                    for _ in range(30):
+                        slot = tl.load(slots_ptr + tl.where(slot < 0, 0, token), volatile=True).to(tl.int64)
+                for start in range(0, 1)
   autotunes a kernel that clears its copy of the rows:
     check: tolerance
     replace:
