@@ -23,7 +23,6 @@ tune:
   LAG_MB: [6, 10, 14, 18]
   num_warps: [4, 8, 16]
   maxnreg: [40, 48, 56]  # left alone, the compiler takes more, and too few programs fit an SM
-  TANH: [true]
   REVERSE: [false, true]
   constraints:
     - BLOCK == 1024 * num_warps or positions < 4096

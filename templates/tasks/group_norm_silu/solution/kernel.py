@@ -3,7 +3,9 @@ import functools
 import torch
 import triton
 import triton.language as tl
+from triton.language.extra import libdevice
 
+LOG2_E = tl.constexpr(1.4426950408889634)
 UNSET = tl.constexpr(-1)  # no arithmetic gives these bits, not even for a NaN
 LINE = tl.constexpr(16)  # slots in a cache line. A group has one line for its result, then a slot for each block.
 
@@ -45,7 +47,7 @@ def _combine(slots_ptr, size, BLOCK: tl.constexpr, SLOTS: tl.constexpr):
 @triton.jit
 def _normalise(
     x_ptr, weight_ptr, bias_ptr, out_ptr, result_ptr, first, size, positions, eps,
-    width: tl.constexpr, BLOCK: tl.constexpr, RUN: tl.constexpr, TANH: tl.constexpr,
+    width: tl.constexpr, BLOCK: tl.constexpr, RUN: tl.constexpr,
 ):  # fmt: skip
     """The block that starts at `first` in its group. All loads go out before any is needed."""
     at = tl.arange(0, BLOCK)
@@ -63,20 +65,15 @@ def _normalise(
         while word == UNSET:
             word = tl.load(result_ptr, volatile=True)
         mean, squares = _unpack(word)
-    scale = tl.rsqrt(squares / size + eps) / 2
-    weight, bias = weight * scale, bias.to(tl.float32) / 2
+    scale = tl.rsqrt(squares / size + eps)
+    weight, bias = weight * scale, bias.to(tl.float32)
     if RUN:  # so many neighbours always share their channel
         before = tl.arange(0, BLOCK // RUN)[:, None] * RUN < (channel + 1) * positions - first
-        weight, bias = (
-            tl.where(before, weight, next_weight * scale),
-            tl.where(before, bias, next_bias.to(tl.float32) / 2),
-        )
+        weight, bias = tl.where(before, weight, next_weight * scale), tl.where(before, bias, next_bias.to(tl.float32))
         x = x.reshape(BLOCK // RUN, RUN)
-    half = ((x - mean) * weight + bias).reshape(BLOCK)
-    if TANH:  # one instruction, where tl.sigmoid takes eight
-        silu = half + half * tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [half], tl.float32, True, 1)
-    else:
-        silu = 2 * half * tl.sigmoid(2 * half)
+    y = ((x - mean) * weight + bias).reshape(BLOCK)
+    # Half the instructions of tl.sigmoid. The GPU's tanh takes fewer still, but gives 0 for a channel with a low bias.
+    silu = libdevice.fast_dividef(y, 1 + tl.exp2(y * -LOG2_E))
     tl.store(out_ptr + at, silu, at < size - first, eviction_policy="evict_first")
 
 
@@ -90,8 +87,7 @@ def _group(step, lag, blocks: tl.constexpr, REVERSE: tl.constexpr):
 def _group_norm_silu(
     x_ptr, weight_ptr, bias_ptr, out_ptr, slots_ptr, size, positions, eps, lag,
     groups: tl.constexpr, width: tl.constexpr, blocks: tl.constexpr, stride: tl.constexpr,
-    BLOCK: tl.constexpr, SLOTS: tl.constexpr, RUN: tl.constexpr, TANH: tl.constexpr,
-    REVERSE: tl.constexpr,
+    BLOCK: tl.constexpr, SLOTS: tl.constexpr, RUN: tl.constexpr, REVERSE: tl.constexpr,
 ):  # fmt: skip
     """A program measures one block, and normalises the one `lag` before, which is still in L2.
 
@@ -107,7 +103,7 @@ def _group_norm_silu(
         _normalise(
             x_ptr + start, weight_ptr + channel, bias_ptr + channel, out_ptr + start,
             None if slots_ptr is None else slots_ptr + group * stride,
-            first, size, positions, eps, width, BLOCK, RUN, TANH,
+            first, size, positions, eps, width, BLOCK, RUN,
         )  # fmt: skip
     if slots_ptr is not None and measures:
         result_ptr = slots_ptr + new_group * stride
@@ -146,8 +142,7 @@ def group_norm_silu(
     _group_norm_silu[(steps + lag,)](
         x, weight, bias, out, slots, size, positions, eps, lag, groups, channels // groups, blocks, stride,
         BLOCK=block, SLOTS=polled, RUN=min(8, positions & -positions) if positions >= block else 0,
-        TANH=tuned.get("TANH", x.is_cuda and x.dtype == torch.bfloat16), REVERSE=tuned.get("REVERSE", False),
-        num_warps=warps, maxnreg=tuned.get("maxnreg", 64),
+        REVERSE=tuned.get("REVERSE", False), num_warps=warps, maxnreg=tuned.get("maxnreg", 64),
     )  # fmt: skip
     return out
 
@@ -156,25 +151,25 @@ def group_norm_silu(
 _TUNED = {
     "NVIDIA H100 80GB HBM3": {
         (8192, 3072, 32, 1, torch.bfloat16): {
-            "BLOCK": 4096, "LAG_MB": 18, "num_warps": 4, "maxnreg": 56, "TANH": True, "REVERSE": False,
+            "BLOCK": 4096, "LAG_MB": 18, "num_warps": 4, "maxnreg": 56, "REVERSE": False,
         },
         (8192, 6144, 32, 1, torch.bfloat16): {
-            "BLOCK": 4096, "LAG_MB": 18, "num_warps": 4, "maxnreg": 56, "TANH": True, "REVERSE": True,
+            "BLOCK": 4096, "LAG_MB": 18, "num_warps": 4, "maxnreg": 56, "REVERSE": True,
         },
         (32, 3072, 32, 1, torch.bfloat16): {
-            "BLOCK": 4096, "num_warps": 16, "maxnreg": 56, "TANH": True, "REVERSE": False,
+            "BLOCK": 4096, "num_warps": 16, "maxnreg": 56, "REVERSE": False,
         },
         (16384, 3072, 32, 1, torch.bfloat16): {
-            "BLOCK": 4096, "LAG_MB": 14, "num_warps": 4, "maxnreg": 56, "TANH": True, "REVERSE": True,
+            "BLOCK": 4096, "LAG_MB": 14, "num_warps": 4, "maxnreg": 56, "REVERSE": True,
         },
         (8192, 3840, 32, 1, torch.bfloat16): {
-            "BLOCK": 4096, "LAG_MB": 18, "num_warps": 4, "maxnreg": 56, "TANH": True, "REVERSE": True,
+            "BLOCK": 4096, "LAG_MB": 18, "num_warps": 4, "maxnreg": 56, "REVERSE": True,
         },
         (32768, 1536, 32, 1, torch.bfloat16): {
-            "BLOCK": 4096, "LAG_MB": 14, "num_warps": 4, "maxnreg": 56, "TANH": True, "REVERSE": True,
+            "BLOCK": 4096, "LAG_MB": 14, "num_warps": 4, "maxnreg": 56, "REVERSE": True,
         },
         (32768, 3072, 32, 1, torch.bfloat16): {
-            "BLOCK": 4096, "LAG_MB": 14, "num_warps": 4, "maxnreg": 56, "TANH": True, "REVERSE": True,
+            "BLOCK": 4096, "LAG_MB": 14, "num_warps": 4, "maxnreg": 56, "REVERSE": True,
         },
     },
 }  # fmt: skip
