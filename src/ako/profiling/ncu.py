@@ -184,7 +184,9 @@ def _occupancy_limited_by(metrics: dict[str, float]) -> list[str]:
     limits = {name: metrics.get(raw, metrics.get(label)) for name, (raw, label) in _BLOCK_LIMITS.items()}
     least = min(filter(None, limits.values()), default=0)
     found = [name for name, blocks in limits.items() if blocks == least]
-    return [] if "the limit on warps" in found else found  # then nothing else holds it back
+    if "the limit on warps" in found:  # then nothing else holds it back
+        return []
+    return ["the limit on blocks"] if "the limit on blocks" in found else found  # less of the others would not help
 
 
 def _launch(kernel: str, metrics: dict[str, float]) -> Launch:

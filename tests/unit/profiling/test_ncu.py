@@ -84,3 +84,10 @@ def test_what_limits_occupancy_and_what_dram_moved_are_read():
     _, norm, gemm = ncu.read(FIXTURES / "ncu-raw.csv")
     assert (norm.occupancy_limited_by, gemm.occupancy_limited_by) == (["registers"], ["registers", "shared memory"])
     assert norm.dram_written_bytes == pytest.approx(314e6, rel=0.01) and norm.uncoalesced == 0
+
+
+def test_at_the_limit_on_blocks_no_other_limit_is_named():
+    head = '"ID","Kernel Name","Section Name","Metric Name","Metric Unit","Metric Value"\n'
+    limits = {"SM": 32, "Shared Mem": 32, "Barriers": 32, "Registers": 84, "Warps": 64}
+    rows = "".join(f'"0","k","Occupancy","Block Limit {name}","block","{count}"\n' for name, count in limits.items())
+    assert ncu.parse(head + rows)[0].occupancy_limited_by == ["the limit on blocks"]
