@@ -51,6 +51,7 @@ class LoadedTask:
         self.can_launch = not isinstance(job, CompileJob) and (job.interprets or device.is_gpu)  # Triton's kernels
         self._imports_draw: set[str] = set()  # the sides whose import used torch's generators
         self.uses_random = False  # whether the baseline draws from torch's generators
+        self.always_packed: set[str] = set()  # the arguments that divide another into sequences, by every seed
         self._tamper_guard = TamperGuard()
         self._known_modules, self._outside_code = set(sys.modules), dict[str, str]()
         self._last_trace: Traced | None = None

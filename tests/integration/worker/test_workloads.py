@@ -32,10 +32,15 @@ def test_padding_counts_only_where_the_baseline_treats_it_apart(baseline, expect
     assert failure(plain_task("t", *sides, INDEXED)) == expected
 
 
-def test_a_length_beyond_the_room_does_not_count():
+BY_CHANCE = "torch.tensor([1, 5, 5, 1 if torch.initial_seed() % 4 else 2])"  # by most seeds, they add up to len(x)
+
+
+@pytest.mark.parametrize("lengths", ["torch.tensor([1, 5, 5, 2])", BY_CHANCE], ids=["fixed", "as if packed"])
+def test_a_length_beyond_the_room_does_not_count(lengths):
     masked = function("x, lens", "(x[: len(lens)] * (torch.arange(8) < lens[:, None])).sum(1)")
     picked = function("x, lens", "torch.nn.functional.pad(x.cumsum(1), (1, 0)).gather(1, lens[:, None].long())[:, 0]")
-    task = plain_task("t", masked, picked, INDEXED + masked, reference="harness.py:double", fixed=["x"])
+    harness = INDEXED.replace("torch.randint(1, 8, (rows,))", lengths) + masked
+    task = plain_task("t", masked, picked, harness, reference="harness.py:double", fixed=["x"])
     assert failure(task) is None
     (task / "solution/kernel.py").write_text(picked.replace("lens[:, None]", "lens[:, None].clamp(max=7)"))
     assert failure(task) == ("tolerance", "longest")

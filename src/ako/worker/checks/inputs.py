@@ -16,6 +16,9 @@ from ako.worker.compat.triton import intercept_launches
 from ako.worker.faults import Finding, Unsupported, Wrong
 from ako.worker.loaded_task import LoadedTask
 
+_DRAWS = 6
+_SEED_STEP = 7919  # far from the seeds that other checks derive
+
 
 def _try_baseline(guards: Guards, arguments: Arguments) -> tuple[Results, set[str]]:
     """Return the baseline's results, for their shapes, and the arguments that it changed."""
@@ -77,9 +80,24 @@ def _with_upstream(guards: Guards, arguments: Arguments) -> Arguments:
     return replace(training, scratch=(*arguments.scratch, *reused))
 
 
+def _without_coincidences(task: LoadedTask, spec: InputSpec) -> Arguments:
+    """Draw again where lengths seem to be those of packed sequences. They may add up to a size by chance."""
+    arguments = task.harness.inputs(spec)
+    if spec.origin != "generated" or spec.mutation == Mutation.PAST_INT32:
+        return arguments
+    for draw in range(1, _DRAWS):
+        if not (doubtful := integers.packed_lengths(arguments).keys() - task.always_packed):
+            return arguments
+        other = task.harness.inputs(replace(spec, seed=spec.seed + draw * _SEED_STEP))
+        if integers.packed_lengths(other).keys() < integers.packed_lengths(arguments).keys():
+            arguments = other
+    task.always_packed |= doubtful & integers.packed_lengths(arguments).keys()
+    return arguments
+
+
 def make(task: LoadedTask, spec: InputSpec, limit: float = math.inf, backward: bool = True) -> Arguments:
     """Return an input before any mutation of its values or layout. `limit` bounds the interpreter's work."""
-    arguments, guards = task.harness.inputs(spec), Guards(task, spec, limit)
+    arguments, guards = _without_coincidences(task, spec), Guards(task, spec, limit)
     try:
         if spec.mutation == Mutation.OTHER_DEFAULT:
             arguments = defaults.apply(arguments, spec, lambda: _try_baseline(guards, arguments)[0])

@@ -100,13 +100,13 @@ def _lengths(name: str, arguments: Arguments) -> list[int]:
     return (tensor.diff() if _is_offsets(name, arguments) else tensor).tolist()
 
 
-def _packed(arguments: Arguments) -> dict[str, list[int]]:
+def packed_lengths(arguments: Arguments) -> dict[str, list[int]]:
     return {name: _lengths(name, arguments) for name in indices(arguments, []) if is_packed(name, arguments)}
 
 
 def _can_reorder(arguments: Arguments, fixed: list[str]) -> bool:
     """Tell whether the sequences can trade lengths: no other integers for each of them may depend on those."""
-    packed, free = _packed(arguments), indices(arguments, fixed)
+    packed, free = packed_lengths(arguments), indices(arguments, fixed)
     counts = {len(lengths) for lengths in packed.values()}
     others = [t for name, t in indices(arguments, []).items() if name not in packed and t.dim() and len(t) in counts]
     differ = any(lengths != lengths[::-1] for lengths in packed.values())
@@ -129,7 +129,7 @@ def candidates(
     Those that lengthen a sequence need a reference, unless there are no other integers that may depend on its length.
     """
     tensors, padding = indices(arguments, fixed), sentinels(source, arguments)
-    packed, backward = _packed(arguments), any(map(is_gradient, arguments.values))
+    packed, backward = packed_lengths(arguments), any(map(is_gradient, arguments.values))
     may_lengthen = has_reference or indices(arguments, []).keys() == packed.keys()
     if may_lengthen and _can_reorder(arguments, fixed):
         yield Mutation.REORDERED, next(iter(packed)), None
@@ -156,7 +156,7 @@ def candidates(
 
 def _reordered(arguments: Arguments) -> Arguments:
     changed = arguments.cloned()
-    for name, lengths in _packed(arguments).items():
+    for name, lengths in packed_lengths(arguments).items():
         values = [0, *itertools.accumulate(lengths[::-1])] if _is_offsets(name, arguments) else lengths[::-1]
         changed.tensors()[name].copy_(torch.tensor(values))
     return changed
@@ -201,6 +201,6 @@ def apply(arguments: Arguments, spec: InputSpec, value: int | None = None) -> Ar
     elif 0 not in flat:  # the plan saw another seed's values, and a second 0 would repeat an index
         flat[0 if _is_sorted(tensor) else middle] = 0
     tensor.copy_(flat.view(tensor.shape))
-    if name in (packed := _packed(arguments)):
+    if name in (packed := packed_lengths(arguments)):
         return _with_longest(changed, max(packed[name]), max(_lengths(name, changed)))
     return changed
