@@ -1,6 +1,7 @@
 """Injects times into the tests' workers: a call takes one microsecond for each line of Python that it runs.
 
 So no verdict depends on the machine's load. The calls are still made and checked. REAL_CLOCK=1 turns this off.
+The seeds of a test's jobs follow from its name and from TEST_SEED.
 """
 
 import atexit
@@ -9,6 +10,7 @@ import importlib.util
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 
 def inject(eager):
@@ -37,10 +39,20 @@ def inject(eager):
     eager.WallTimer.sample = sample
 
 
+def fix_seeds(jobs):
+    import random
+
+    def seeded():
+        return random.Random(os.environ.get("PYTEST_CURRENT_TEST", "") + os.environ.get("TEST_SEED", ""))
+
+    jobs.random = SimpleNamespace(SystemRandom=seeded)
+
+
+spec = importlib.util.spec_from_file_location("patching", Path(__file__).parents[2] / "src/ako/common/patching.py")
+spec.loader.exec_module(patching := importlib.util.module_from_spec(spec))
 if any(word.endswith("worker/launch.py") for word in sys.orig_argv):
-    spec = importlib.util.spec_from_file_location("patching", Path(__file__).parents[2] / "src/ako/common/patching.py")
-    spec.loader.exec_module(patching := importlib.util.module_from_spec(spec))
     patching.after_import("ako.worker.timers.eager", inject)
-else:  # the collector takes a third of a short program that imports torch
-    gc.set_threshold(100_000)
+else:
+    patching.after_import("ako.runner.jobs", fix_seeds)
+    gc.set_threshold(100_000)  # the collector takes a third of a short program that imports torch
     atexit.register(gc.freeze)
