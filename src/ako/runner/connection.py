@@ -19,7 +19,7 @@ from ako.common.protocol.events import Ended, Ready, Status
 from ako.common.protocol.jobs import Job
 from ako.common.records.kernel import BUILD_ALLOWANCE
 from ako.runner import fork_server
-from ako.system import process
+from ako.system import machine, process
 from ako.system.process import Output
 
 _START_SECONDS = 300.0
@@ -72,7 +72,7 @@ def _request(connection: socket.socket, data: bytes, output: Output | None) -> N
 def _with_server(
     python: str, job: Job, env: Mapping[str, str], timeout: float, output: Output
 ) -> Generator[object, None, None]:
-    if connection := fork_server.connect(python, env):
+    if connection := fork_server.connect(python, env, job.interprets):
         with connection:
             token = secrets.token_hex(8)
             _request(connection, protocol.encode(job, token=token, environment=dict(env)), output)
@@ -132,9 +132,9 @@ def exchange(
 ) -> Generator[object, None, None]:
     """Run a job, and yield its events. The last is Ended, and holds the end of the worker's output."""
     with Output() as output:
-        command = [*wrapper, python, str(fork_server.LAUNCHER), "once" if job.interprets else "compile"]
+        command = [*wrapper, python, str(fork_server.LAUNCHER), "once", fork_server.mode(job.interprets)]
         sources = [_directly(command, job, env, timeout, output, wrapped=bool(wrapper))]
-        if not wrapper and job.interprets:
+        if not wrapper and (job.interprets or not machine.gpu()):  # a second server would hold GPU memory too
             sources.insert(0, _with_server(python, job, env, timeout, output))
         for source in sources:
             began, last = False, Ended("lost")

@@ -48,13 +48,18 @@ def folder() -> Path:
     return path
 
 
+def mode(interprets: bool) -> str:
+    """Return the launcher's word for what Triton does without a GPU. It settles that on import."""
+    return "interpret" if interprets else "compile"
+
+
 def _limits() -> list[object]:
     """Return the limits that a server inherits from the command that starts it, and passes on to every worker."""
     rlimits = [resource.getrlimit(number) for name, number in vars(resource).items() if name.startswith("RLIMIT_")]
     return [rlimits, sorted(os.sched_getaffinity(0)), os.nice(0), files.read(Path("/proc/self/cgroup"))]
 
 
-def _name(python: str, env: Mapping[str, str]) -> tuple[str, str]:
+def _name(python: str, env: Mapping[str, str], interprets: bool) -> tuple[str, str]:
     """Return a hash of the environment that a server is for, and one of the code that it would import today."""
     early = sorted(item for item in env.items() if item[0].startswith(_READ_EARLY))
     version, search = machine.search_path(python)
@@ -62,7 +67,7 @@ def _name(python: str, env: Mapping[str, str]) -> tuple[str, str]:
     for path in [*map(Path, search), *sorted(LAUNCHER.parents[1].rglob("*.py"))]:
         with suppress(OSError):
             stamps.append(path.stat().st_mtime_ns)
-    environment = python, version, search, LAUNCHER, early, _limits()
+    environment = python, version, search, LAUNCHER, early, _limits(), interprets
     return files.digest(repr(environment).encode())[:10], files.digest(repr(stamps).encode())[:10]
 
 
@@ -89,11 +94,11 @@ def _idle_seconds() -> float:
         raise SetupError("AKO_SERVER_IDLE is not a number.", "Set it to a number of seconds.") from error
 
 
-def connect(python: str, env: Mapping[str, str]) -> socket.socket | None:
+def connect(python: str, env: Mapping[str, str], interprets: bool) -> socket.socket | None:
     """Return a connection to this environment's server, which is started if need be. None if there can be no server."""
     if machine.flag("AKO_NO_SERVER") or _is_denied():
         return None
-    family, code = _name(python, env)
+    family, code = _name(python, env, interprets)
     path = folder() / f"{family}-{code}.server"
     with locks.locked(folder() / "lock"):
         if connection := _connect(path):
@@ -109,7 +114,7 @@ def connect(python: str, env: Mapping[str, str]) -> socket.socket | None:
         with socket.socket(socket.AF_UNIX) as listener, suppress(OSError):
             listener.bind(str(path))
             listener.listen(64)
-            command = [python, str(LAUNCHER), "serve", str(listener.fileno()), str(_idle_seconds())]
+            command = [python, str(LAUNCHER), "serve", mode(interprets), str(listener.fileno()), str(_idle_seconds())]
             quiet = subprocess.DEVNULL
             server = subprocess.Popen(
                 command,

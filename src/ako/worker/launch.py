@@ -19,4 +19,4 @@ if __name__ == "__main__":
     import_ako()
     from ako.worker import start
 
-    start.main(sys.argv[1], sys.argv[2:])
+    start.main(sys.argv[1], sys.argv[2], sys.argv[3:])

@@ -22,17 +22,18 @@ def _connection(address: str) -> socket.socket:
     return connection
 
 
-def main(mode: str, words: list[str]) -> None:
+def main(command: str, mode: str, words: list[str]) -> None:
     """Run the worker.
 
-    `serve FD IDLE_SECONDS` listens for jobs. `once` and `compile` take a descriptor or a path, and do one job.
+    `serve MODE FD IDLE_SECONDS` listens for jobs. `once MODE` takes a descriptor or a path, and does one job.
+    MODE is `interpret` or `compile`: what Triton does without a GPU.
     """
     gc.disable()  # imports make many objects and no garbage
-    _import_libraries(interpret=mode != "compile")
+    _import_libraries(interpret=mode == "interpret")
     from ako.worker import jobs, server
 
     gc.enable()
-    if mode == "serve":
+    if command == "serve":
         server.serve(socket.socket(fileno=int(words[0])), float(words[1]))
     else:
         jobs.answer(_connection(words[0]))

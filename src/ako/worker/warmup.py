@@ -64,7 +64,7 @@ def warm_up(job_waits: Callable[[], bool]) -> None:
     if interpreting():
         INTERPRETER_RESULTS.probe()
         return
-    for step in _steps():
+    for step in _steps() if torch.cuda.is_available() else ():
         if job_waits():
             return
         # If a step fails, the job meets the same fault and can report it.

@@ -81,6 +81,13 @@ def test_a_worker_ends_with_its_command():
     assert eventually(lambda: is_gone(int((task / "pids").read_text().split()[0])))
 
 
+def test_without_a_gpu_compiling_has_a_server_of_its_own(runtime):
+    task = plain_task("t")
+    for command, servers in (("profile", 1), ("bench", 2), ("profile", 2)):
+        ako(command, task)
+        assert ako("server", "--json").json["running"] == servers
+
+
 def test_only_a_few_servers_stay_up(runtime):
     task = plain_task("t", solution=TELLING)
     servers = [pids(task, PYTHONHASHSEED=str(seed))[1] for seed in range(5)]
