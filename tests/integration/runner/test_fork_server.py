@@ -82,8 +82,8 @@ def test_a_worker_ends_with_its_command():
 
 
 def test_without_a_gpu_compiling_has_a_server_of_its_own(runtime):
-    task = plain_task("t")
-    for command, servers in (("profile", 1), ("bench", 2), ("profile", 2)):
+    task = plain_task("t", tune={"ROUNDS": [1, 300]})
+    for command, servers in (("bench", 1), ("tune", 2), ("bench", 2)):
         ako(command, task)
         assert ako("server", "--json").json["running"] == servers
 
