@@ -5,13 +5,13 @@ from world import ROOT, ako, commit, configure, edit, write
 
 
 @pytest.mark.parametrize(
-    ("name", "fault", "flags"),
+    ("name", "fault", "variants"),
     [
-        ("fused_add_rmsnorm", ("tl.rsqrt(", "1.1 * tl.rsqrt("), []),
-        ("per_token_group_quant", ("(1 / scale)", "(0.8 / scale)"), ["--accept", "unchecked"]),  # one layout
+        ("fused_add_rmsnorm", ("tl.rsqrt(", "1.1 * tl.rsqrt("), [{}]),
+        ("per_token_group_quant", ("(1 / scale)", "(0.8 / scale)"), [{}, {"layout": "ue8m0", "to": "int8"}]),
     ],
 )
-def test_triton_kernels_that_write_their_arguments(host, name, fault, flags):
+def test_triton_kernels_that_write_their_arguments(host, name, fault, variants):
     folder = ROOT / "templates/tasks" / name
     settings = yaml.safe_load((folder / "ako.yaml").read_text())
     write(
@@ -21,11 +21,11 @@ def test_triton_kernels_that_write_their_arguments(host, name, fault, flags):
     commit(host.path, {host.PLACE: (folder / "input/kernel.py").read_text()})
     configure(
         host.task,
-        cases=settings["cases"][:1],
+        cases=[settings["cases"][0] | variant for variant in variants],
         **{key: settings.get(key) for key in ("entry", "reference", "vary", "mutates", "fixed", "tolerance")},
     )
-    ako("port", host.task, "--with-tests", PLACE, *flags)
+    ako("port", host.task, "--with-tests", PLACE)
     everything = pytest_in(host)
     assert list(everything) == ["passed"] and everything["passed"] > 20
     edit(host.kernel, *fault)
-    assert pytest_in(host, CI="true") == {"failed": 1}
+    assert pytest_in(host, CI="true") == {"failed": len(variants)}

@@ -103,16 +103,18 @@ def intercept_launches(around: Around) -> AbstractContextManager[None]:
     return replaced(kind, "run", run)
 
 
+def _within(around: Callable[[], AbstractContextManager[None]], method: Callable[..., Any]) -> Callable[..., Any]:
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        with around():
+            return method(*args, **kwargs)
+
+    return wrapped
+
+
 def wrap_compilations(around: Callable[[], AbstractContextManager[None]]) -> AbstractContextManager[None]:
     """Have each compilation of the block happen within `around`."""
     kind = COMPILATIONS.get()
-    original = kind._do_compile
-
-    def compile_kernel(*args: Any, **kwargs: Any) -> Any:
-        with around():
-            return original(*args, **kwargs)
-
-    return replaced(kind, "_do_compile", compile_kernel)
+    return replaced(kind, "_do_compile", _within(around, kind._do_compile))
 
 
 def skip_autotune_benchmarks() -> None:
@@ -124,13 +126,7 @@ def skip_autotune_benchmarks() -> None:
 
 def wrap_autotune_benchmarks(around: Callable[[], AbstractContextManager[None]]) -> None:
     tuner = AUTOTUNER.get()
-    original = tuner._bench
-
-    def bench(*args: Any, **kwargs: Any) -> Any:
-        with around():
-            return original(*args, **kwargs)
-
-    tuner._bench = bench
+    tuner._bench = _within(around, tuner._bench)
 
 
 def _run_config(tuner: Any, config: Any, args: Any, kwargs: Any) -> Any:
