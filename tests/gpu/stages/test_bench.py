@@ -42,6 +42,12 @@ def test_a_call_that_cannot_be_captured_is_timed_another_way():
     assert any("cannot be captured" in note for note in result["notes"])
 
 
+def test_a_slow_call_in_place_is_timed_on_its_original_input():
+    source = "import time\n\ndef double(x):\n    x[0, 0].item()\n    time.sleep(0.021)\n    return x.mul_(2)\n"
+    task = plain_task("t", source, source.replace("mul_(2)", "add_(x)"), cases=[{"rows": 64}], mutates=["x"])
+    assert [case["method"] for case in ako("bench", task, "--json").json["cases"]] == ["cupti"]
+
+
 def test_cupti_and_a_graph_agree_on_a_kernel_that_is_not_short():
     harness = "import torch\n\ndef make_inputs(device, rows):\n    return (torch.randn(rows, 8, device=device),)\n"
     plain, times = "def double(x):\n    return x * 2\n", {}

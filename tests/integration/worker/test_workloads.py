@@ -167,6 +167,23 @@ def test_without_a_reference_tiny_values_that_the_baseline_loses_beside_one_do_n
     assert failure(plain_task("u", *floors, harness), "--full")
 
 
+NORMALISE = """
+import torch
+
+def double(x):
+    assert x.dtype == torch.float32
+    mean, squares = ({terms}.sum(-1, keepdim=True) / x.shape[-1] for terms in (x, x * x))
+    return (x - mean) * (squares - mean * mean + 1).rsqrt()
+"""
+
+
+def test_a_baseline_that_takes_no_float64_is_allowed_its_own_noise():
+    harness = "import torch\n\ndef make_inputs(device, rows):\n    return (torch.randn(rows, 96),)\n"
+    plain, reordered, wrong = (NORMALISE.format(terms=terms) for terms in ("terms", "terms.flip(-1)", "terms[:, 1:]"))
+    assert failure(plain_task("t", plain, reordered, harness), "--full") is None
+    assert failure(plain_task("u", plain, wrong, harness))
+
+
 PACKED = """
 import torch
 

@@ -164,13 +164,16 @@ class Trial:
             return None
         if self._reference and perturbation in ("far up", "far down"):  # in float64 it has no noise to find
             return None
-        dtype = torch.float64 if self._reference else reference.wider_than(arguments)
+        dtypes = [torch.float64 if self._reference else reference.wider_than(arguments)]
+        if perturbation and not self._reference and dtypes == [torch.float64]:
+            dtypes.append(torch.float32)  # a kernel that takes no float64 still shows its own noise
         function = self._reference or task.baseline.entry
         task.channel.running("harness", f"running the reference for {self.spec.name}", self.spec)
-        with suppress(Exception):
-            with task.baseline.active():
-                want = reference.widened(task.call, function, arguments, task.kernel.mutates, dtype, perturbation)
-            return self._normalized(want, "reference")
+        for dtype in dtypes:
+            with suppress(Exception):
+                with task.baseline.active():
+                    want = reference.widened(task.call, function, arguments, task.kernel.mutates, dtype, perturbation)
+                return self._normalized(want, "reference")
         return None
 
     def _natively(self) -> Results:

@@ -23,6 +23,7 @@ class Neighbours:
 
     def __init__(self, copies: InputCopies) -> None:
         self._copies, trial, limit = copies, copies.trial, cuda.cache_bytes()
+        copies.restore()  # a pilot call may have written to the activations
         self._targets = list(copies.activations[:, -limit:].view(torch.int16))
         noise = torch.empty_like(self._targets[0]).random_()
         self._operands = noise, self._targets[0] ^ noise
