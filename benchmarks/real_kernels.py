@@ -34,6 +34,8 @@ ceil_div = lambda a, b: -(-a // b)
 get_device_name = lambda *_: "a GPU"
 get_device_core_count = lambda *_: 4
 """
+# On a GPU some files import these, for kernels that are not called here.
+UNUSED_MODULE = "sgl_per_token_group_quant_8bit = sglang_per_token_group_quant_fp8 = None\n"
 
 
 def git(folder: Path, *words: object) -> None:
@@ -48,7 +50,10 @@ def host(library: str, wheel: Path, folder: Path) -> Path:
         (root / "sglang/srt/utils/__init__.py").write_text(SGLANG_UTILS)
         for package in ("layers/quantization", "layers/moe"):
             (root / "sglang/srt" / package / "__init__.py").write_text("")
-        git(root, "commit", "--quiet", "--all", "--message", "Stand-ins")
+        for module in ("sgl_kernel.py", "sglang/srt/layers/quantization/fp8_kernel.py"):
+            (root / module).write_text(UNUSED_MODULE)
+        git(root, "add", "--all")
+        git(root, "commit", "--quiet", "--message", "Stand-ins")
         return root
     ZipFile(wheel).extractall(root := folder / library)
     (root / ".gitignore").write_text("__pycache__/\n")

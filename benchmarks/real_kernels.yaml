@@ -17,6 +17,9 @@ liger:
   liger_kernel/ops/kl_div.py:LigerKLDivLossFunction: liger.liger_kl_div(g(10, 96).log_softmax(1), t(10, 96).softmax(1))
   liger_kernel/ops/jsd.py:LigerJSDFunction: liger.liger_jsd(g(10, 96).log_softmax(1), t(10, 96).log_softmax(1), ids(96, 10))
   liger_kernel/ops/tvd.py:LigerTVDLossFunction: liger.liger_tvd(g(10, 96).softmax(1), t(10, 96).softmax(1))
+  liger_kernel/ops/swiglu.py:LigerFusedGateUpSiLUMulFunction: entry.apply(g(10, 192))
+  liger_kernel/ops/modulated_rms_norm.py:LigerModulatedRMSNormFunction: entry.apply(g(2, 5, 96), g(96), g(2, 96), g(2, 96), 1e-6)
+  liger_kernel/ops/attn_res.py:LigerAttnResFunction: entry.apply(g(3, 10, 96), g(96), g(96), 1e-6)
   liger_kernel/transformers/rms_norm.py:LigerRMSNorm: entry(96).to(DEVICE)(g(10, 96))
 fla:
   fla/modules/norm/layernorm.py:LayerNormFunction: module.layer_norm(g(10, 96), g(96), g(96), g(10, 96), prenorm=True)

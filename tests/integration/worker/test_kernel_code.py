@@ -99,6 +99,35 @@ def test_a_grid_function_counts_as_run():
     assert ako("bench", task(edited), "--json").json["unreached"] == []
 
 
+AUTOTUNED = """
+import torch, triton, triton.language as tl
+
+@triton.autotune([triton.Config({"BLOCK": n}) for n in (1, 2)], ["rows"])
+@triton.jit
+def _double(x, out, rows, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK * 8 + tl.arange(0, BLOCK * 8)
+    tl.store(out + at, 2 * tl.load(x + at, at < rows * 8), at < rows * 8)
+
+def double(x):
+    _double[lambda meta: (triton.cdiv(len(x), meta["BLOCK"]),)](x, out := torch.empty_like(x), len(x))
+    assert len(_double.cache) == 1, "it has searched for a size other than the case's"
+    return out
+"""
+
+
+def test_an_autotuned_kernel_is_checked_at_other_sizes_without_a_search():
+    def bench(name, solution):
+        sides = "def double(x):\n    return 2 * x\n", solution
+        folder = plain_task(
+            name, *sides, HARNESS, cases=[{"rows": 4, "columns": 8}], vary={"rows": [1, 9]}, views=False
+        )
+        return ako("bench", folder, "--full", "--json", status=None).json
+
+    assert bench("right", AUTOTUNED)["ok"]
+    rounds_down = AUTOTUNED.replace('triton.cdiv(len(x), meta["BLOCK"])', 'max(len(x) // meta["BLOCK"], 1)')
+    assert bench("wrong", rounds_down)["failure"]["probe"]["case"]["rows"] % 2
+
+
 GATHER = """
 import torch, triton, triton.language as tl
 

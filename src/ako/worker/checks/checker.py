@@ -1,20 +1,21 @@
 """Checks one input at a time, and reports its outcome."""
 
 import zlib
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 
 import torch
 
 from ako.common.errors import SetupError
 from ako.common.protocol.events import Started
-from ako.common.records.cases import Case, describe
+from ako.common.records.cases import Case, describe, is_size
 from ako.common.records.ids import DEMANDS, Check, Mutation, SkipReason
 from ako.common.records.inputs import InputSpec, Outcome, Skip
 from ako.worker.arguments import is_dense, is_gradient
 from ako.worker.checks import bias, costs, distribution, mutations, pools, serving, sizes, state, support
 from ako.worker.checks.guarded import Call
 from ako.worker.checks.trial import Trial
+from ako.worker.compat.triton import without_search
 from ako.worker.faults import ContextLost, Finding, Skipped, TooLarge, Wrong
 from ako.worker.loaded_task import LoadedTask
 from ako.worker.loading.sides import Side
@@ -38,6 +39,15 @@ BASELINE_FIRST = {
 
 def _out_of_memory(outcome: Outcome) -> bool:
     return outcome.skip is not None and outcome.skip.reason == SkipReason.OUT_OF_MEMORY
+
+
+def without_autotuning(spec: InputSpec) -> AbstractContextManager[None]:
+    """Have a generated input's sizes pick an autotuned kernel's configuration, since searches would take minutes.
+
+    Similar sizes pick the same, and so share their compiled kernels.
+    """
+    seed = sum(int(size).bit_length() for size in spec.case.values() if is_size(size))
+    return without_search(seed) if spec.origin == "generated" else nullcontext()
 
 
 class Checker:
@@ -74,7 +84,7 @@ class Checker:
 
     def _attempt(self, spec: InputSpec, side: Side, exclusive: bool) -> Outcome:
         task = self._task
-        with task.lock.held(exclusive):
+        with task.lock.held(exclusive), without_autotuning(spec):
             try:
                 outcome = self._outcome(spec, side)
             except Finding as finding:

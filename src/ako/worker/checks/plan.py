@@ -156,6 +156,9 @@ class Planner:
         elif self.kernel.grad and "autograd" in self.code.baseline:
             yield self._spec(case, Mutation.REQUIRES_GRAD)
         yield from self._configurations(case)
+        if self.full:  # and at sizes that no block divides
+            odd = {key: case[key] | 1 for key in self.kernel.vary if is_size(case.get(key))}
+            yield from self._configurations(case | odd)
 
     def _configurations(self, case: Case) -> list[InputSpec]:
         return [self._spec(case, Mutation.CONFIGURATION, value=index) for index in range(self.code.configurations)]

@@ -14,7 +14,7 @@ from ako.common.records.ids import VIEWS, Mutation, SkipReason
 from ako.common.records.inputs import InputSpec, Outcome, Skip, case_input
 from ako.common.records.tuning import TABLE
 from ako.worker.checks import costs, inputs, mutations, sizes
-from ako.worker.checks.checker import Checker
+from ako.worker.checks.checker import Checker, without_autotuning
 from ako.worker.checks.plan import Code, Planner
 from ako.worker.compat.triton import configuration_count
 from ako.worker.languages import triton
@@ -169,7 +169,7 @@ class Schedule:
             if spec.mutation in VIEWS:
                 arguments = mutations.apply(arguments, spec, [])
             for side in (task.solution, task.baseline):
-                with side.active():
+                with side.active(), without_autotuning(spec):
                     task.invoke(side, arguments.for_side(side))
 
         # This runs in a fork, which has no GPU. Values change no compilation.
@@ -179,6 +179,8 @@ class Schedule:
             samples.append(sizes.Sample(spec.case, max(elements, default=0), 0.0))
         specs = [*cases[1:], *grid, *planner(task, samples).generated()]
         # Any other mutation compiles what its plain case does.
-        specs = [spec if spec.mutation in _COMPILED_ANEW else InputSpec(spec.case, spec.seed) for spec in specs]
+        specs = [
+            spec if spec.mutation in _COMPILED_ANEW else InputSpec(spec.case, spec.seed, spec.origin) for spec in specs
+        ]
         distinct = {spec.key: spec for spec in specs}
         return (functools.partial(call, spec) for spec in distinct.values())

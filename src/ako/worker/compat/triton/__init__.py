@@ -4,8 +4,9 @@ import ast
 import functools
 import hashlib
 import os
+import random
 from collections.abc import Callable, Collection, Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, cast
 
 from ako.common.patching import replaced
@@ -166,6 +167,10 @@ def configuration_count(values: Iterable[Any], launched: Collection[str]) -> int
     return max(counts)
 
 
+def _is_refusal(error: Exception) -> bool:
+    return bool({type(cause).__name__ for cause in causes(error)} & _REFUSALS)
+
+
 def forced_configuration(index: int, on_refusal: Callable[[], None]) -> AbstractContextManager[None]:
     """Have @triton.autotune try and take that configuration. `on_refusal` hears of one that it never could."""
 
@@ -182,9 +187,34 @@ def forced_configuration(index: int, on_refusal: Callable[[], None]) -> Abstract
                 tuner.pre_hook(named, reset_only=True)
             return _run_config(tuner, config, args, kwargs)
         except Exception as error:
-            if {type(cause).__name__ for cause in causes(error)} & _REFUSALS:
+            if _is_refusal(error):
                 on_refusal()
             raise
+
+    return replaced(AUTOTUNER.get(), "run", run)
+
+
+def without_search(seed: int) -> AbstractContextManager[None]:
+    """Have @triton.autotune take a configuration by `seed` where it would search, and not remember it."""
+    if not AUTOTUNER.available:
+        return nullcontext()
+    original = AUTOTUNER.get().run
+
+    def rank(*_: Any, config: Any, **__: Any) -> list[float]:
+        return [random.Random(f"{seed} {config}").random()]
+
+    def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            with (
+                replaced(AUTOTUNER.get(), "_bench", rank),
+                replaced(tuner, "cache", dict(tuner.cache)),
+                replaced(tuner, "cache_results", False),
+            ):
+                return original(tuner, *args, **kwargs)
+        except Exception as error:
+            if not _is_refusal(error):
+                raise
+        return original(tuner, *args, **kwargs)
 
     return replaced(AUTOTUNER.get(), "run", run)
 
