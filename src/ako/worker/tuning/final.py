@@ -146,7 +146,7 @@ class Final:
 
     def _attempt(self, choice: Choice, has_present: bool) -> Choice | None:
         """Choose and check a winner. Returns None if it turned out to be wrong."""
-        self._task.channel.send(events.Status(f"{label(self._group.cases[0])}: the finalists", "count"))
+        self._task.channel.send(events.Status(f"timing the finalists on {label(self._group.cases[0])}", "count"))
         if not (finalists := self._finalists()):
             return choice
         times = self._paired(finalists, (4,))[0] if len(finalists) > 1 else [0.0]

@@ -1,10 +1,13 @@
 """The screening round: compiles the candidates, drops those that cannot run, and times the rest briefly."""
 
 import math
+import tempfile
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 from ako.common import stats
 from ako.common.patching import replaced
@@ -14,6 +17,7 @@ from ako.common.records.inputs import case_input
 from ako.common.records.tuning import Config
 from ako.worker.arguments import Arguments
 from ako.worker.checks.inputs import make as make_input
+from ako.worker.compat import cute
 from ako.worker.devices.cuda_graphs import NotCapturable
 from ako.worker.faults import CompilerError, Wrong
 from ako.worker.languages.cpp import builds
@@ -71,17 +75,24 @@ class Screening:
             started, times = time.monotonic(), {index: result.us for index, result in results.items()}
             sweeps = left <= _LARGEST_BATCH and left * each < deadline - started
             batch = optimiser.propose(times, left if sweeps else max(8, 2 * cores))
-            self._batch(_slowest_compiles_first([self.candidates[index] for index in batch], cores), deadline)
+            ordered = _slowest_compiles_first([self.candidates[index] for index in batch], cores)
+            with tempfile.TemporaryDirectory(prefix="ako-") as folder, (cache := cute.Cache(Path(folder))).used():
+                self._batch(ordered, deadline, cache)
             each = (time.monotonic() - started) / len(batch)
         self._trials, self._timers = [], {}
         self._task.device.release()
 
-    def _dry_run(self, candidate: Config, inputs: list[Arguments], work: Work) -> Config:
+    def _dry_run(self, candidate: Config, inputs: list[Arguments], work: Work, cache: cute.Cache) -> Config:
         """Return the part of a candidate that the code reads."""
         read = set[str]()
         with self._tunable.using(self.group, candidate):
             for arguments in inputs:
-                reads, error = self._tunable.dry_run(arguments, work)
+                try:
+                    with cache.deferring():
+                        reads, error = self._tunable.dry_run(arguments, work)
+                except cute.Deferred as deferred:
+                    work[uuid.uuid4().hex], read = deferred.compile, set(candidate)
+                    continue
                 read |= set(candidate) if error else {n for key in self.group.keys for n in reads.get(key, {})}
                 if error and not self._timed:  # otherwise the real call tells: this one lacks its kernels' results
                     self._journal.add(self.group.name, candidate, Result(candidate, None, "no compile", error))
@@ -121,7 +132,7 @@ class Screening:
         task.channel.send(events.Status())
         return [candidate for candidate in batch if not self._journal.get(self.group.name, candidate)]
 
-    def _batch(self, batch: list[Config], deadline: float) -> None:
+    def _batch(self, batch: list[Config], deadline: float, cache: cute.Cache) -> None:
         task, work = self._task, Work()
         waiting: dict[str, tuple[Config, set[str], list[Config]]] = {}
         with task.lock.held(exclusive=False):
@@ -131,7 +142,7 @@ class Screening:
                     self._tunable.dry_run(arguments, work, task.baseline)
             first = set(work)
             for candidate in (c for c in self._build_native(batch, inputs, deadline) if time.monotonic() < deadline):
-                config = self._dry_run(candidate, inputs, needs := Work())
+                config = self._dry_run(candidate, inputs, needs := Work(), cache)
                 waiting.setdefault(identity("", config), (config, set(needs), []))[2].append(candidate)
                 work |= needs
         work = {key: job for key, job in work.items() if key not in self._built}
@@ -155,7 +166,7 @@ class Screening:
         for candidate in candidates:
             self._journal.add(self.group.name, candidate, result)
         self._done += len(candidates)
-        progress = f"{label(self.group.cases[0])}: {self._done} of {len(self.candidates)}"
+        progress = f"tuning {label(self.group.cases[0])}: {self._done} of {len(self.candidates)}"
         self._task.channel.send(events.Status(progress, "count"))
 
     def _refusal(self, config: Config, built: list[Built]) -> Result | None:

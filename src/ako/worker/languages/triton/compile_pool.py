@@ -22,7 +22,7 @@ from ako.worker import faults
 from ako.worker.channel import Channel
 from ako.worker.compat.triton import OfflineDriver, deferred_compiles, intercept_launches
 
-Work = dict[str, Callable[[], Any]]  # Triton's key for a kernel -> what compiles it
+Work = dict[str, Callable[[], Any]]  # a kernel's key -> what compiles it, and returns it if it is Triton's
 _TIMEOUT_FACTOR = 20  # times the usual, and at least as many seconds
 _INDEX = struct.Struct("H")
 
@@ -47,6 +47,8 @@ def _build(compile_kernel: Callable[[], Any], scratch: str) -> tuple[Built, Any]
         kernel = compile_kernel()
     except Exception as error:
         return Built(faults.summary(error)), None
+    if kernel is None:
+        return Built(), None
     facts = kernel.metadata
     unordered = getattr(facts, "launch_pdl", False) and "griddepcontrol.wait" not in kernel.asm["ptx"]
     try:  # one process builds each signature's launcher
