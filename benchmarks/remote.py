@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 
 from latency import CASE
-from running import ako, template_task
+from running import ako, succeeded, template_task
 
 PAUSE = 3  # seconds in which a server gets its next worker ready
 
@@ -30,10 +30,9 @@ def main() -> None:
             for host, times in seconds.items():
                 kernel.write_text(source.replace("+ eps)", f"+ eps + 0 * {random.randrange(10**9)})"))
                 time.sleep(PAUSE)
-                start, result = time.perf_counter(), ako("bench", folder, "--ssh", host)
+                start = time.perf_counter()
+                succeeded(ako("bench", folder, "--ssh", host))
                 times.append(time.perf_counter() - start)
-                if "error" in result:
-                    raise SystemExit(result["error"]["message"])
     here, there = (median(times[1:]) for times in seconds.values())
     print(f"here {here:.2f} s, through ssh {there:.2f} s: {there - here:+.2f} s")
 

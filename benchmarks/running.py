@@ -38,6 +38,13 @@ def ako(*words: object, cwd: Path | None = None) -> dict:
     return json.loads(subprocess.run(command, cwd=cwd, capture_output=True, text=True).stdout)
 
 
+def succeeded(result: dict) -> dict:
+    """Return a command's result, or end the script with its error."""
+    if not result["ok"]:
+        raise SystemExit(result["error"]["message"])
+    return result
+
+
 def template_task(folder: Path, name: str, case: dict) -> Path:
     """A template, with one case."""
     files.write_tree(folder, resources.template(name))

@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from running import ako, template_task
+from running import ako, succeeded, template_task
 
 # Only the first call is timed: imports, CUDA's start and Triton's own helper library come before it.
 AUTOTUNE = """
@@ -38,10 +38,8 @@ def main() -> None:
         theirs, kwargs, warps, stages = json.loads(printed)
         print(f"triton.autotune: {theirs:.1f} s, {kwargs}, {warps} warps, {stages} stages", flush=True)
         started = time.perf_counter()
-        tuning = ako("tune", task)
+        tuning = succeeded(ako("tune", task))
         ours = time.perf_counter() - started
-        if not tuning["ok"]:
-            raise SystemExit(tuning["error"]["message"])
         (choice,) = tuning["choices"]
         print(f"ako tune: {ours:.1f} s, of which the search {tuning['search_seconds']:.1f} s, {choice['config']}")
         print(

@@ -24,3 +24,5 @@ tune:
   _project.num_stages: [3, 4, 5]
   constraints:
     - BLOCK_M <= max(16, 4 * tokens * top_k / experts)
+peers:
+  SGLang: {entry: peers.py:sglang, optional: true}
