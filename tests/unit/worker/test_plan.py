@@ -31,6 +31,7 @@ def planner(full=False, on_gpu=False, thresholds=(), **settings):
     ("settings", "present", "absent"),
     [
         ({}, [(Mutation.LARGE, "x"), (Mutation.PADDED, "x"), (Mutation.OTHER_SCALAR, "eps")], [(Mutation.LARGE, "w")]),
+        ({}, [(Mutation.LARGE, None)], [(Mutation.SMALL, None)]),
         ({"full": True}, [(Mutation.LARGE, "w"), (Mutation.UNALIGNED, "index")], [(Mutation.LARGE, "index")]),
         ({"fixed": ["x"]}, [(Mutation.LARGE, "w")], [(Mutation.LARGE, "x"), (Mutation.PADDED, "x")]),
         ({"views": False}, [(Mutation.LARGE, "x")], [(view, "x") for view in VIEWS]),

@@ -103,7 +103,7 @@ class Planner:
         chosen = list(mutations.VALUES) if thorough else list(mutations.VALUES)[:2]
         for mutation in chosen:
             targets: list[str | None] = [*data[: 6 if each else 1]]
-            if len(data) > 1 and (each or mutation == Mutation.NOISE):
+            if len(data) > 1 and (each or mutation in (Mutation.NOISE, Mutation.LARGE)):
                 targets.append(None)
             yield from (self._spec(case, mutation, target) for target in targets)
         if thorough:
