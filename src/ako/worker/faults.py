@@ -63,6 +63,8 @@ class Finding(Skipped):
         place, hint = f" ({failure.worst})" if failure.worst else "", ""
         if failure.check == Check.ARGUMENTS:
             hint = "List the arguments that the kernel writes under `mutates` in ako.yaml, or under `scratch`."
+        elif failure.check == Check.COMPILE:
+            hint = "Build it as the host does. For an extension, check `include` and `flags` under host.extension."
         elif failure.interpreted:
             hint = "Triton's interpreter refuses some valid kernels. If this one is valid, run the task on a GPU."
         return cls("baseline", f"the baseline fails: {failure.message}{place}", failure.detail, hint)

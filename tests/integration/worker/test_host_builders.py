@@ -86,7 +86,7 @@ BINDINGS = """
     void other(StableIValue*, uint64_t, uint64_t);
     STABLE_TORCH_LIBRARY(lib_ops, m) {
       m.def("scale(Tensor! x, "  // in place; "quoted"
-            "int times=1) -> ()");
+            "int!? times=1) -> ()");
       m.def("other() -> ()");
     }
     STABLE_TORCH_LIBRARY_IMPL(lib_ops, CPU, m) {

@@ -13,6 +13,7 @@ from ako.common.records.kernel import Extension
 from ako.common.source import bindings, csource, signature
 from ako.common.source.bindings import Registration
 from ako.git.repo import Repo
+from ako.stages.init import cmake
 
 _BUILD_FILES = ("CMakeLists.txt", "setup.py")
 _KEPT_FLAGS = re.compile(r"-[DUO].+|-std=.+|--?(use_fast_math|expt-.+|ftz=.+|fmad=.+|prec-.+|maxrregcount=.+)")
@@ -54,7 +55,7 @@ def _recorded(project: Path, unit: Path) -> tuple[list[Path], list[str]] | None:
 
 def _guessed(build_file: Path, sources: list[Path]) -> tuple[list[Path], list[str]]:
     """Guess from a build file: the usual folders, and those of its flags that matter to these sources."""
-    project, text = build_file.parent, re.sub(r"(?m)^\s*#.*", "", _text(build_file))
+    project, text = build_file.parent, cmake.for_cuda(build_file)
     folders = [folder for folder in (project / "include", project / "csrc") if folder.is_dir()]
     for source in sources:  # it grows by what they include
         names = csource.includes(_text(source))
@@ -81,7 +82,7 @@ def _arguments(schema: str) -> tuple[signature.Signature, list[str]]:
             kind, name = match.groups()
             value = default.strip() or ("None" if "?" in kind else signature.guess(name, kind))
             arguments.append(signature.Argument(name, kind, value, optional=bool(default)))
-            if "!" in kind:
+            if "!" in kind and "Tensor" in kind:
                 mutates.append(name)
     return signature.Signature(arguments, by_position=False), mutates
 
@@ -111,7 +112,8 @@ def read(repo: Repo, unit: Path, operator: str) -> Found:
             f"No TORCH_LIBRARY block gives a schema for `{operator}` and a function of {place} for it.",
             f"Its operators are: {', '.join(names)}."
             if names
-            else "For a kernel that is built as it runs, start from its Python wrapper, and `ako add` this file.",
+            else "Start from the file with the operator that calls it, or from the Python wrapper that builds it. "
+            "Then `ako add` this file.",
         )
     binding_files = [other] if other else []
     recorded = _recorded(build_file.parent, unit)

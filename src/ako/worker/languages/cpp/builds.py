@@ -220,7 +220,7 @@ def _explained(originals: Mapping[str, str]) -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        output = str(error)
+        output = re.sub(r"/\S*/\.\./[^\s:(]*", lambda path: os.path.normpath(path[0]), str(error))
         for path, original in originals.items():
             output = output.replace(path, original)
         if found := first_error(output):

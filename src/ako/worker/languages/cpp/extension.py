@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import importlib.util
 import inspect
 import os
 import re
@@ -44,6 +45,16 @@ def implemented(own: builds.Builds) -> list[Registration]:
     return bindings.implemented(_read(_units(own).values()), _read(_binding_files(own)), own.extension.name)
 
 
+def _wheel_headers() -> list[str]:
+    """Return flags by which the headers that come with torch's CUDA libraries are found, where the toolkit lacks them.
+
+    torch's own CUDA headers include cuBLAS's and cuSPARSE's, and a toolkit may be nvcc alone.
+    """
+    spec = importlib.util.find_spec("nvidia")
+    roots = (spec and spec.submodule_search_locations) or []
+    return [f"-idirafter{folder}" for root in roots for folder in sorted(Path(root).glob("*/include"))]
+
+
 def _build(own: builds.Builds, namespace: str) -> Any:
     """Build the operators of one namespace, and return the namespace of torch.ops that has them."""
     import torch
@@ -61,6 +72,7 @@ def _build(own: builds.Builds, namespace: str) -> Any:
         units.append(str(path))
     linking = [flag for flag in settings.flags if re.fullmatch(r"-L.+|-l(?!ineinfo).+", flag)]
     compiling = [flag for flag in settings.flags if flag not in linking]
+    headers = _wheel_headers()
     given = {
         "name": namespace,
         "sources": units,
@@ -68,8 +80,12 @@ def _build(own: builds.Builds, namespace: str) -> Any:
             *(os.path.join(own.source_dirs[1], folder) for folder in settings.include),
             *map(os.path.dirname, places),
         ],
-        "extra_cflags": [flag for flag in settings.flags if flag.startswith(_FOR_BOTH_COMPILERS)],
-        "extra_cuda_cflags": [*(f"-U__CUDA_NO_{name}__" for name in _HALF_TYPES), *compiling],
+        "extra_cflags": [*(flag for flag in settings.flags if flag.startswith(_FOR_BOTH_COMPILERS)), *headers],
+        "extra_cuda_cflags": [
+            *(f"-U__CUDA_NO_{name}__" for name in _HALF_TYPES),
+            *compiling,
+            *(f"-Xcompiler={flag}" for flag in headers),
+        ],
         "extra_ldflags": [*linking, "-Wl,-Bsymbolic"],  # the installed extension has functions of the same names
         "is_python_module": False,
     }
