@@ -4,11 +4,11 @@ from pathlib import Path
 
 from ako.common import files
 from ako.common.errors import SetupError
-from ako.common.records.common import Progress
+from ako.common.records.common import Progress, Silent
 from ako.common.records.stages import Added, Origin
 from ako.git.repo import Repo
 from ako.stages import upstream
-from ako.stages.init.hosted import name_in_task
+from ako.stages.init.hosted import followed, name_in_task
 from ako.task import TASK_FILE, Host, Task, edit, history, load
 from ako.task.history import History
 from ako.task.transaction import Change, changing
@@ -50,6 +50,16 @@ def _base(task: Task) -> str | None:
     return origin.base if origin else None
 
 
+def _followed(task: Task, host: Host) -> list[str]:
+    """Return the files that `init` takes in by itself. Scripts that add one after it must keep working."""
+    file, _, function = task.kernel.entry.rpartition(":")
+    return followed(Repo(host.path), host.files[file], function, None, Silent()) if file in host.files else []
+
+
+def _added(task: Task, name: str, place: str, new: bool) -> Added:
+    return Added(name, place, new, f"edit {files.shown(task.path / 'solution' / name)}")
+
+
 def _add(task: Task, given: Path, change: Change) -> Added:
     if not task.host:
         raise SetupError("This task has no host to take a file from.", "Put the file into input/ and solution/.")
@@ -59,8 +69,10 @@ def _add(task: Task, given: Path, change: Change) -> Added:
     if path.is_dir():
         raise SetupError(f"{given} is a folder.", "Add its files one by one.")
     place = path.relative_to(task.host.path).as_posix()
-    if place in task.host.files.values():
-        raise SetupError(f"The task has {place} already.", "Edit its copy in solution/.")
+    if name := next((name for name, taken in task.host.files.items() if taken == place), None):
+        if place not in _followed(task, task.host):
+            raise SetupError(f"The task has {place} already.", "Edit its copy in solution/.")
+        return _added(task, name, place, new=False)
     (name,), changes = taking(task, [place])
     data = changes.get(f"input/{name}")
     if (base := _base(task)) and (before := Repo(task.host.path).content(base, path)) is not None:
@@ -69,4 +81,4 @@ def _add(task: Task, given: Path, change: Change) -> Added:
         changes[f"solution/{name}"] = data or b""
     change.write(files.under(task.path, changes))
     load(task.path)
-    return Added(name, place, data is None, f"edit {files.shown(task.path / 'solution' / name)}")
+    return _added(task, name, place, new=data is None)

@@ -116,6 +116,7 @@ def test_init_takes_a_wrappers_kernels_and_their_baseline_from_a_commit(branch):
     assert "--base" in ako("init", "plain", "--from", branch / "lib/right.py:right").text
     ako("init", "t", *words, "--base", "main", "--capture", "python calls.py")
     assert set(yaml.safe_load(Path("t/ako.yaml").read_text())["host"]["files"]) == {"layer.py", "right.py"}
+    assert ako("add", branch / "lib/right.py", "t", "--json").json["name"] == "right.py"  # and it changes nothing
     assert Path("t/input/right.py").read_text() == Path("canonical/lib/right.py").read_text()
     assert Path("t/solution/right.py").read_text() == (branch / "lib/right.py").read_text()
     assert ako("validate", "t", "--json").gates["correctness"] == "passed"

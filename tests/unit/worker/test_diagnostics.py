@@ -1,5 +1,7 @@
 import pytest
 
+from ako.worker.faults import CompilerError
+from ako.worker.languages.cpp import builds
 from ako.worker.languages.cpp.diagnostics import first_error
 
 
@@ -17,3 +19,8 @@ from ako.worker.languages.cpp.diagnostics import first_error
 def test_the_first_real_message_is_found_among_commands_and_warnings(output, message):
     noise = "Error building extension 'k': [1/2] nvcc -Werror -c k.cu\nFAILED: k.o\nk.cu(2): warning #177-D: unused\n"
     assert str(first_error(f"{noise}{output}\nk.cu(99): error: a later one\nninja: build stopped")) == message
+
+
+def test_a_header_that_is_included_from_another_folder_is_named_as_the_users_file():
+    with pytest.raises(CompilerError, match="^solution/k.h:2: no y$"), builds._explained({"/copy/k.h": "solution/k.h"}):
+        raise RuntimeError("/copy/a/b/../../k.h:2:10: error: no y")
