@@ -65,8 +65,8 @@ def measure(name: str, full: bool) -> list[Row]:
         peers = {peer["name"].partition(",")[0]: (peer["us"], peer["speedup"]) for peer in slowest_first}
         shape = label({key: value for key, value in case["case"].items() if key != "dtype" and value is not False})
         rows.append(Row(name, shape, found["solution_us"], case["speedup"], found["copy_us"], peers))
-    for note in dict.fromkeys(notes):
-        print(note, flush=True)
+        notes.append(f"  {json.dumps(asdict(rows[-1]))}")  # the table comes only when all templates are done
+    print(*dict.fromkeys(notes), sep="\n", flush=True)
     return rows
 
 

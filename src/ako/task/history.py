@@ -23,6 +23,7 @@ from typing import Any, TypeVar
 
 from ako.common import files, locks
 from ako.common.errors import Refusal, SetupError
+from ako.common.records.bench import Bench
 from ako.common.records.codec import from_data, to_data
 from ako.common.records.common import Entry
 from ako.common.records.loop import INSIDE, State
@@ -223,7 +224,12 @@ def kept(entries: list[Entry]) -> Entry | None:
     return best(entries) or next((entry for entry in reversed(standing(entries)) if entry.verdict == "untimed"), None)
 
 
+def is_stall(iteration: Entry | Bench) -> bool:
+    """Tell whether an iteration brought no gain. An untimed one may have brought one."""
+    return not iteration.gain and iteration.verdict != "untimed"
+
+
 def stalls(entries: list[Entry]) -> int:
-    """Count the latest iterations in a row that brought no gain. An untimed one may have brought one."""
+    """Count the latest iterations in a row that brought no gain."""
     latest_first = reversed(iterations(since_sync(entries)))
-    return len(list(itertools.takewhile(lambda entry: not entry.gain and entry.verdict != "untimed", latest_first)))
+    return len(list(itertools.takewhile(is_stall, latest_first)))

@@ -22,5 +22,8 @@ def test_the_first_real_message_is_found_among_commands_and_warnings(output, mes
 
 
 def test_a_header_that_is_included_from_another_folder_is_named_as_the_users_file():
-    with pytest.raises(CompilerError, match="^solution/k.h:2: no y$"), builds._explained({"/copy/k.h": "solution/k.h"}):
+    with (
+        pytest.raises(CompilerError, match=r"^solution/k\.h:2: no y$"),
+        builds._explained({"/copy/k.h": "solution/k.h"}),
+    ):
         raise RuntimeError("/copy/a/b/../../k.h:2:10: error: no y")

@@ -141,9 +141,7 @@ def keep(task: Task, bench: Bench, progress: Progress, kind: str = "bench") -> B
         bench = replace(bench, run=number, best=best.iteration if best else None, stalls=stalls)
         if bench.hypothesis:
             iteration = logbook.next_iteration(task, entries)
-            bench = replace(
-                bench, iteration=iteration, stalls=0 if bench.gain or bench.verdict == "untimed" else stalls + 1
-            )
+            bench = replace(bench, iteration=iteration, stalls=stalls + 1 if history.is_stall(bench) else 0)
             if bench.gain:
                 bench = replace(bench, best=iteration)
         if bench.failure and bench.error:
