@@ -73,6 +73,7 @@ class _Recorder:
 
     def _forget(self) -> None:
         self._seen: dict[str, _Seen] = {}
+        self._within: set[tuple[int, ...]] = set()  # for each call, the other targets that were running
         self._lifetimes = _Lifetimes()
         self._latest = self._largest = 0  # of the distinct calls that were looked into: the number, and the size
         self._problem, self._lock = "", threading.Lock()
@@ -173,16 +174,23 @@ class _Recorder:
             finally:
                 self._own_seconds += time.perf_counter() - start
 
-    def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        if getattr(self._inside, "call", False):  # from itself, or from its decorators
+    def is_running(self) -> bool:
+        return getattr(self._inside, "call", False)
+
+    def _run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        before, self._inside.call = self.is_running(), True
+        try:
             return function(*args, **kwargs)
+        finally:
+            self._inside.call = before
+
+    def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if self.is_running():  # from itself, or from its decorators
+            return function(*args, **kwargs)
+        self._within.add(tuple(number for number, other in enumerate(_recorders) if other.is_running()))
         self._began = self._began or time.perf_counter()
         afterwards = self._guarded(lambda: self._note(function, args, kwargs))
-        self._inside.call = True
-        try:
-            result = function(*args, **kwargs)
-        finally:
-            self._inside.call = False
+        result = self._run(function, *args, **kwargs)
         if afterwards:
             self._guarded(afterwards)
         return result
@@ -200,7 +208,7 @@ class _Recorder:
             for seen in list(self._seen.values())
         ]
         facts: dict[str, Any] = {"model_us": model_us, "on_gpu": bool(self._profiler), "python": sys.executable}
-        facts["freed"] = dict(self._lifetimes.freed)
+        facts |= {"freed": dict(self._lifetimes.freed), "within": sorted(self._within)}
         return {"calls": to_data(calls, reversible=True), "problem": self._problem, **facts}
 
     def recorded(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -218,6 +226,8 @@ class _Recorder:
 
         if issubclass(kind, torch.autograd.Function):
             kind.apply = staticmethod(self.recorded(entries.applying(kind)))
+            if backward := "backward" in vars(kind) and kind.backward:  # what it calls is part of the class's call
+                kind.backward = staticmethod(functools.wraps(backward)(functools.partial(self._run, backward)))
         else:
             kind.forward = self.recorded(kind.forward)
         return kind

@@ -1,15 +1,17 @@
 """Takes one more file of the host into a task."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from ako.common import files
 from ako.common.errors import SetupError
 from ako.common.records.common import Progress, Silent
-from ako.common.records.stages import Added, Origin
+from ako.common.records.stages import Added
 from ako.git.repo import Repo
 from ako.stages import upstream
 from ako.stages.init.hosted import followed, name_in_task
-from ako.task import TASK_FILE, Host, Task, edit, history, load
+from ako.stages.port import ported
+from ako.task import TASK_FILE, Host, Task, edit, load
 from ako.task.history import History
 from ako.task.transaction import Change, changing
 
@@ -42,14 +44,6 @@ def taking(task: Task, places: list[str]) -> tuple[list[str], files.Tree]:
     return names, changes
 
 
-def _base(task: Task) -> str | None:
-    """Return the commit that `init --base` took the baseline from, until the first sync."""
-    store = History(task.path)
-    first = next(iter(history.since_sync(store.entries())), None)
-    origin = store.record(first.run, Origin) if first and first.kind == "edit" else None
-    return origin.base if origin else None
-
-
 def _followed(task: Task, host: Host) -> list[str]:
     """Return the files that `init` takes in by itself. Scripts that add one after it must keep working."""
     file, _, function = task.kernel.entry.rpartition(":")
@@ -75,8 +69,9 @@ def _add(task: Task, given: Path, change: Change) -> Added:
         return _added(task, name, place, new=False)
     (name,), changes = taking(task, [place])
     data = changes.get(f"input/{name}")
-    if (base := _base(task)) and (before := Repo(task.host.path).content(base, path)) is not None:
-        changes[f"input/{name}"] = before
+    alone = replace(task, host=replace(task.host, files={name: place}))
+    if (branch := ported.of_branch(alone, Repo(task.host.path))) and name in branch.before:
+        changes[f"input/{name}"] = branch.before[name]
     if not (task.path / "solution" / name).exists():
         changes[f"solution/{name}"] = data or b""
     change.write(files.under(task.path, changes))

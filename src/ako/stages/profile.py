@@ -127,7 +127,7 @@ def _succeeded(task: Task, result: jobs.JobResult) -> jobs.JobResult:
     if result.failure:
         raise Refusal(
             f"Not profiled, because the solution failed: {result.failure.message}.",
-            f"Fix it; `{task.command('bench')}` tells more.",
+            f"Fix it; `{task.command('bench --full')}` tells more.",
         )
     if result.skip:
         raise SetupError(f"Not profiled: {result.skip.message}.", "Run this on a GPU with Nsight Compute.")

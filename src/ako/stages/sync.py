@@ -31,7 +31,10 @@ def due(task: Task) -> list[str]:
 
 def _new_baseline(task: Task, repo: Repo, current: files.Tree, held: files.Tree | None) -> files.Tree:
     """Return the host's files, less the solution that they hold, unless upstream has taken that in."""
+    if branch := ported.of_branch(task, repo):
+        return branch.before
     main, baseline = repo.upstream_main(), task.baseline()
+    held = held or next(ported.once_held(task), None)  # it may have been changed since, as by a merge
     if not held or not (fork := main and repo.merge_base("HEAD", main)):
         return current
     theirs = ported.files_at(task, repo, fork)
@@ -50,11 +53,13 @@ def run(task: Task, progress: Progress) -> Synced:
         task.require_merged()
         baseline, solution, current = task.baseline(), task.solution(), task.host.current()
         held = ported.held(task)
-        if (following := _new_baseline(task, repositories.host[0], current, held)) == baseline:
-            return Synced([], [], files.tree_digest(baseline))
-        if gone := [task.host.files[name] for name in baseline if name not in current]:
-            raise SetupError(f"The host no longer has {gone[0]}.", "If it has moved, correct host.files in ako.yaml.")
+        following = _new_baseline(task, repositories.host[0], current, held)
         merged, conflicts = patches.rebased(solution, held or baseline, current)
+        if following == baseline and merged.items() <= solution.items():
+            return Synced([], [], files.tree_digest(baseline))
+        if gone := [task.host.files[name] for name in baseline if name not in following]:
+            hint = "Under host.files in ako.yaml, give its new place, or delete its line if it is gone for good."
+            raise SetupError(f"The host no longer has {gone[0]}.", hint)
         moved = [name for name in following if following[name] != baseline.get(name)]
         number = store.next_run()
         synced = Synced(moved, conflicts, store.snapshot(baseline).name, number, task.command('bench -m "synced"'))

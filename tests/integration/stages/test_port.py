@@ -55,6 +55,7 @@ def test_some_verdicts_need_accepting(host, solution, verdict):
     assert host.state() == before
     ako("port", host.task, "--accept", verdict)
     assert host.kernel.read_text() == solution
+    assert ako("validate", host.task, "--json").gates["correctness"] == ("passed" if verdict == "slower" else "skipped")
 
 
 def test_wrong_is_never_ported(host):

@@ -190,3 +190,36 @@ def test_two_stages_that_changed_together_are_unchecked_and_not_wrong():
     write(path, {"lib/both.py": both.replace("2 * ", "4 * ", 1).replace("2 * ", "1 * ", 1)})
     result = ako("review", "--capture", "python calls.py", "--json", cwd=path, status=1).json
     assert [one["verdict"] for one in result["kernels"]] == ["unchecked", "unchecked"]
+
+
+def test_a_launcher_is_judged_on_its_own_calls_and_one_without_any_is_unchecked():
+    source = KERNEL.replace("NAME", "twice").replace("(x, out, n, BLOCK", "(x, out, n, scale, BLOCK")
+    source = (
+        source.replace("2 * ", "scale * ").replace("(x):", "(x, *, scale):").replace("(), 256)\n", "(), scale, 256)\n")
+    )
+    source += "\n\ndef rows(x):\n    return twice(x.view(-1, 8), scale=2)\n"
+    source += "\n\ndef in_place(x):\n    twice_kernel[(1,)](x, x, 8, 3, 8)\n"
+    calls = "import torch\nfrom lib.k import *\nrows(torch.randn(1, 8))\ntwice(torch.randn(1, 8), scale=3)\n"
+    canonical = repository("canonical", {"lib/__init__.py": "", "lib/k.py": source, "calls.py": calls})
+    path = clone(canonical, "host", upstream=canonical.resolve())
+    write(path, {"lib/k.py": source.replace("scale * ", "2 * ").replace("x.view", "x.reshape")})
+    result = ako("review", "--capture", "python calls.py", "--json", cwd=path, status=1).json
+    assert [(one["name"], one["verdict"], one["kernels"]) for one in result["kernels"]] == [
+        ("lib/k.py:twice", "wrong", ["twice_kernel"]),
+        ("lib/k.py", "unchecked", ["in_place"]),
+        ("lib/k.py:rows", "untimed", ["twice_kernel"]),
+    ]
+
+
+def test_a_changed_method_is_judged_though_it_uses_nothing_that_changed(branch):
+    operator = "\n\nclass Op:\n    def run(self, x):\n        return idle(x)\n\n    def other(self): ...\n"
+    commit(branch, {"lib/idle.py": KERNEL.replace("NAME", "idle") + operator})
+    edit(branch / "lib/idle.py", "return idle(x)", "return idle(x=x)")
+    assert [entry.function for entry in Changes(Repo(branch), "HEAD").entries()] == ["Op.run"]
+
+
+def test_init_takes_the_bases_version_of_a_file_that_the_branch_deleted(branch):
+    (branch / "lib/right.py").unlink()
+    write(branch, {"lib/layer.py": "def layer(x):\n    return 2 * x\n"})
+    ako("init", "t", "--from", branch / "lib/layer.py:layer", "--base", "main")
+    assert Path("t/input/right.py").exists() and not Path("t/solution/right.py").exists()

@@ -1,4 +1,6 @@
-from world import FAST, SLOW, ako, commit, edit, git
+from pathlib import Path
+
+from world import FAST, HARNESS, SLOW, WRONG, ako, commit, configure, edit, git, write
 
 
 def move_upstream(host, source):
@@ -46,3 +48,34 @@ def test_a_port_stays_out_of_the_baseline_until_upstream_has_it(host):
     git(host.path, "pull", "--quiet", "--no-rebase", "--no-edit", "upstream", "main")
     ako("sync", host.task)
     assert (host.task / "input/kernel.py").read_text() == sides[1] and "ROUNDS = 2" in host.solution.read_text()
+
+
+def test_a_port_that_a_merge_has_changed_stays_out_of_the_baseline(host):
+    ako("port", host.task)
+    commit(host.canonical, {host.PLACE: SLOW.replace("100", "50")})
+    git(host.path, "pull", "--quiet", "--no-rebase", "--no-edit", "--strategy-option", "ours", "upstream", "main")
+    commit(host.path, {host.PLACE: SLOW.replace("100", "2")})
+    assert ako("sync", host.task, "--json", status=1).json["conflicts"] == ["kernel.py"]
+    assert (host.task / "input/kernel.py").read_text() == SLOW.replace("100", "50")
+
+
+def test_no_commit_of_a_branch_gets_into_its_baseline(host):
+    def wrong():
+        return ako("validate", "t", "--json", status=1).json["bench"]["verdict"] == "wrong"
+
+    git(host.path, "fetch", "--quiet", "upstream")
+    commit(host.path, {host.PLACE: FAST})
+    ako("init", "t", "--from", f"{host.kernel}:double", "--base", "upstream/main")
+    configure(write("t", {"harness.py": HARNESS}), cases=[{"rows": 4}], vary=None)
+    commit(host.path, {host.PLACE: WRONG})
+    edit("t/solution/kernel.py", "import torch", "import torch  # a port on top of the fault")
+    assert "wrong" in ako("port", "t", status=1).err and wrong()
+    assert ako("sync", "t", "--json").json["files"] == [] and "mul(x, 3)" in Path("t/solution/kernel.py").read_text()
+
+    commit(host.canonical, {host.PLACE: SLOW.replace("return 1", "return 7")})
+    git(host.path, "pull", "--quiet", "--no-rebase", "--no-edit", "upstream", "main")
+    ako("sync", "t")
+    assert Path("t/input/kernel.py").read_text() == SLOW.replace("return 1", "return 7") and wrong()
+
+    commit(host.path, {host.PLACE: FAST.replace("return 1", "return 8")})
+    assert ako("validate", "t", "--json", status=1).json["bench"]["unreached"] == ["kernel.py:other"]

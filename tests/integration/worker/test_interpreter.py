@@ -9,6 +9,8 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
+absolute = tl.abs
+
 @triton.jit
 def _kernel(x_ptr, out_ptr, steps):
     at = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
@@ -26,7 +28,7 @@ HARNESS = "import torch\ndef make_inputs(device, rows):\n    return (torch.randn
 @pytest.mark.parametrize(
     ("body", "dtype", "expected", "tolerance"),
     [
-        ("tl.store(out_ptr + at, x * x - x)", "bfloat16", "x * x - x", "exact"),
+        ("tl.store(out_ptr + at, absolute(x) * x - x)", "bfloat16", "x.abs() * x - x", "exact"),
         ("tl.store(out_ptr + at, tl.where(x > 0, x, -2 * x))", "bfloat16", "torch.where(x > 0, x, -2 * x)", None),
         ("tl.store(out_ptr + at, x.to(tl.float32) * 1.7)", "bfloat16", "(x.float() * 1.7).bfloat16()", "exact"),
         ("tl.store(out_ptr + at, tl.dot(x, x))", "float32", "x.float() @ x.float()", None),
@@ -58,3 +60,18 @@ def test_a_solution_that_stops_launching_a_kernel_gets_a_note():
     baseline = KERNEL.format(body="tl.store(out_ptr + at, x + x)", dtype="bfloat16")
     task = plain_task("t", baseline, "def double(x): return x * 2", HARNESS)
     assert "the solution launches none" in ako("bench", task).out
+
+
+def test_what_only_the_interpreter_can_run_is_wrong():
+    body = "for _ in range(steps):\n        tl.store(out_ptr + at, x)\n        break"
+    task = plain_task(
+        "t",
+        "def double(x): return x + 0",
+        KERNEL.format(body=body, dtype="bfloat16"),
+        HARNESS,
+        fixed=["x"],
+        views=False,
+    )
+    result = ako("bench", task, "--full", "--json", status=1)
+    assert result.check == "compile" and "Break" in result.json["failure"]["message"]
+    assert ako("bench", task, "--replay", result.json["run"], "--json", status=1).check == "compile"

@@ -57,3 +57,19 @@ def test_comments_and_docstrings_are_no_change():
 def test_another_import_or_condition_is_a_change(source):
     found = project(a=source.replace("WORD", "one"), b=source.replace("WORD", "two"))
     assert found.code(("src/lib/a.py", "f")) != found.code(("src/lib/b.py", "f"))
+
+
+@pytest.mark.parametrize(
+    ("function", "is_used"),
+    [
+        ("def f(launch): return launch", False),
+        ("def f(x):\n    launch = x\n    return launch.y", False),
+        ("def f(x: launch) -> launch: ...", False),
+        ("def f(x, launch=launch): return launch(x)", True),
+        ("def f(x):\n    global launch\n    launch = launch(x)", True),
+        ("class f:\n    def a(s, launch): ...\n    def b(s): launch(1)", True),
+    ],
+)
+def test_local_names_and_annotations_are_no_use_of_a_launcher(function, is_used):
+    found = project(layer=f"from lib.ops import launch\n{function}")
+    assert found.uses(("src/lib/layer.py", "f")) == ({("src/lib/ops/kernels.py", "launch")} if is_used else set())

@@ -1,6 +1,8 @@
 import pytest
 
+from ako.common.records.inputs import InputSpec
 from ako.worker.arguments import Arguments
+from ako.worker.calls import ForwardAndBackward
 from ako.worker.checks import defaults
 
 SOURCE = """if mode == "gelu" or MODE in ('silu', "relu"): pass"""
@@ -21,3 +23,10 @@ SOURCE = """if mode == "gelu" or MODE in ('silu', "relu"): pass"""
 def test_other_values_for_what_is_left_at_its_default(entry, values, expected):
     found = defaults.candidates(entry, Arguments({"x": 1, **values}, True), SOURCE)
     assert [value for _, value in found] == expected
+
+
+def test_an_argument_whose_default_has_changed_is_left_out():
+    arguments = Arguments({"x": 1, "scale": 0.5, "shift": 3}, False)
+    ((name, value),) = defaults.changed(lambda x, scale=1.0, shift=0: x, lambda x, scale=2.0, shift=0: x, arguments)
+    without = defaults.apply(arguments, InputSpec({}, 0, argument=name, value=value), dict)
+    assert ForwardAndBackward([]).invoke(lambda x, scale=2.0, shift=0: (x, scale, shift), without) == (1, 2.0, 3)

@@ -80,8 +80,10 @@ def show(console: Console, record: object, last: bool, verbose: bool = False) ->
             console.print(
                 f"Added {record.host_path} as {record.name}{', a new file of the host' if record.new else ''}."
             )
-        case Synced(files=[]):
+        case Synced(files=[], run=0):
             console.print("The baseline is the host's version already.")
+        case Synced(files=[]):
+            console.print("The baseline stays. The host's changes are your own, so they are merged into the solution.")
         case Synced():
             console.print(
                 f"The baseline now has the host's {', '.join(record.files)}, and the solution is merged onto it."

@@ -76,6 +76,11 @@ class CompileJob(TaskJob):
 
 
 @dataclass(frozen=True, kw_only=True)
+class CompileCheckJob(CompileJob):
+    """Fail if the solution's Triton kernels do not compile for an input, and the baseline's do."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class SanitizeJob(TaskJob):
     """Make plain calls for compute-sanitizer to watch."""
 

@@ -53,6 +53,23 @@ def _altered(node: ast.AST) -> str:
     return target.id if isinstance(target, ast.Name) else ""
 
 
+def _paths(node: ast.AST, hidden: frozenset[str] = frozenset()) -> Iterator[str]:
+    """Yield the dotted names that code reads from its module. Local names and annotations do not count."""
+    if isinstance(node, ast.Name | ast.Attribute):
+        path = ast.unparse(node)
+        if path.replace(".", "_").isidentifier() and path.partition(".")[0] not in hidden:
+            yield path
+    body, own = list[ast.stmt](), set[str]()
+    if isinstance(node, ast.FunctionDef):
+        body, inside = node.body, list(ast.walk(node))
+        own = {inner.id for inner in inside if isinstance(inner, ast.Name) and isinstance(inner.ctx, ast.Store)}
+        own -= {name for inner in inside if isinstance(inner, ast.Global) for name in inner.names}
+        own |= {inner.arg for inner in ast.walk(node.args) if isinstance(inner, ast.arg)}
+    for child in ast.iter_child_nodes(node):
+        if child not in (getattr(node, "annotation", None), getattr(node, "returns", None)):
+            yield from _paths(child, hidden | own if child in body else hidden)
+
+
 class Project:
     """`read` returns a file by its path from the host's root, and `roots` are the folders that imports start from."""
 
@@ -115,8 +132,7 @@ class Project:
         return self._module(name[0]).definitions.get(name[1], [])
 
     def used_by(self, file: str, node: ast.AST) -> set[Name]:
-        paths = {ast.unparse(inner) for inner in ast.walk(node) if isinstance(inner, ast.Name | ast.Attribute)}
-        return set(filter(None, (self._resolve(file, path) for path in paths if path.replace(".", "_").isidentifier())))
+        return set(filter(None, (self._resolve(file, path) for path in set(_paths(node)))))
 
     def _uses(self, name: Name) -> set[Name]:
         return {used for node in self.nodes(name) for used in self.used_by(name[0], node)} - {name}

@@ -3,25 +3,23 @@
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ako.common import files, stats
-from ako.common.errors import SetupError
-from ako.common.protocol.jobs import BenchJob, CompileJob
+from ako.common.protocol.jobs import BenchJob
 from ako.common.records.bench import Bench, CaseResult, Prediction, Provisional, Remark
 from ako.common.records.capture import Usage
 from ako.common.records.cases import Case, is_size
 from ako.common.records.common import Problem, Progress
 from ako.common.records.ids import DEMANDS, Check, Mutation, SkipReason
-from ako.common.records.inputs import Failure, Skip
+from ako.common.records.inputs import Failure
 from ako.common.records.kernel import TIMEOUT, Depth, Kernel
 from ako.common.source import csource, edits
 from ako.reporting import formatting
 from ako.runner import jobs
-from ako.stages.bench import peers, rows, sanitizer, verdict
+from ako.stages.bench import compiling, peers, rows, sanitizer, verdict
 from ako.task import Task, fingerprint
 from ako.task.history import History
 
@@ -74,7 +72,10 @@ def judge(
 
         result = jobs.run(task.python, job, progress, timeout, on_cases_timed=show if provisional else None)
     if result.failure and result.failure.interpreted:
-        _ask_the_compiler(task, job, result, progress, timeout)
+        compiling.excuse_interpreter(task, job, result, progress, timeout)
+    compiles = result.device == "cpu" and (replay.check == Check.COMPILE if replay else depth == "full")
+    if compiles and solution != baseline and not (result.failure or result.skip):
+        compiling.require_compiles(task, job, result, progress, timeout)
     if not (result.failure or result.skip) and (replay.check == Check.SANITIZER if replay else depth == "full"):
         sanitizer.check(task, job, result, progress, timeout)
     compared = peers.compare(task, job, result, progress, timeout) if with_peers and not result.failure else {}
@@ -149,19 +150,6 @@ def judge(
         speedup = stats.mean(estimates, counts).speedup
         return replace(bench, against_best=stats.combine(estimates, counts), speedup_over_best=speedup)
     return bench
-
-
-def _ask_the_compiler(task: Task, job: BenchJob, result: jobs.JobResult, progress: Progress, timeout: float) -> None:
-    """Triton's interpreter refuses some valid kernels. One that compiles is unchecked, and not wrong."""
-    assert result.failure
-    if not (spec := result.failure.probe):
-        return
-    compiling = jobs.follow_up(CompileJob, job, inputs=[spec], interprets=False)
-    with suppress(SetupError):
-        compiled = jobs.run(task.python, compiling, progress, timeout)
-        if not compiled.failure and compiled.launches.get("solution"):
-            message = f"it compiles, but Triton's interpreter cannot run it: {result.failure.message}"
-            result.failure, result.skip = None, Skip(SkipReason.NEEDS_GPU, "solution", message)
 
 
 def _has_other_sizes(kernel: Kernel) -> bool:

@@ -116,8 +116,8 @@ def from_host(
     tree = origin.tree(folder, name, arguments, captured, compiled)
     created = _create(folder, name, tree, progress, origin.module, None if found else (repo, canonical))
     if commit:  # so that the branch's version can be restored, and is not taken for a move of the host
-        store = History(folder)
-        store.keep("edit", store.snapshot(load(folder).solution()).name, Origin(commit))
+        store, now = History(folder), files.read_tree(folder / "solution")
+        store.keep("edit", store.snapshot(now).name, Origin(commit))
     if compiled and compiled.guessed_from:
         progress.warn(
             f"There is no compile_commands.json, so the flags under host.extension are guessed from "

@@ -48,6 +48,15 @@ class Target:
     function: str
 
 
+@dataclass(frozen=True)
+class Recording:
+    """What one run of a command gave. The lists have an item for each target."""
+
+    results: list[Captured | Problem]
+    within: list[list[list[int]]]  # for each of its calls, the other targets that were running; none if it had none
+    failure: Problem | None = None
+
+
 def _working_folder(command: str, host: Path) -> Path:
     """Return the folder to run in: the current one, unless only the host's root has the command's files."""
     words = [word.strip("'\"").partition("::")[0] for word in command.split()]
@@ -127,10 +136,8 @@ def _captured(
     )
 
 
-def record(
-    task: Task, progress: Progress, targets: list[Target], command: str
-) -> tuple[list[Captured | Problem], Problem | None]:
-    """Run a command once. Returns what it gave for each target, and how it failed if it did.
+def record(task: Task, progress: Progress, targets: list[Target], command: str) -> Recording:
+    """Run a command once, and record its calls of the targets.
 
     Of `task`, only the folder and the host's path and roots are used, so it need not exist yet.
     """
@@ -150,17 +157,17 @@ def record(
             ["/bin/sh", "-c", command], cwd, python, math.inf, ["calls"], replaced, task.host.roots, values
         )
         gates = _gates(command, cwd, host, task.path, done.output, Path(values["AKO_PERF_DUMP"]))
-        imported, found = {file for kind, file, _ in done.events if kind == "import"}, list[Captured | Problem]()
+        imported, found = {file for kind, file, _ in done.events if kind == "import"}, Recording([], [])
         for number, target in enumerate(targets):
             reports = [each[number] for each in done.of("calls") if each[number]]
             problem = _problem(reports, replaced[str(host / target.place)] in imported, target)
-            found.append(problem or _captured(target.function, reports, folder, *gates))
+            found.results.append(problem or _captured(target.function, reports, folder, *gates))
+            found.within.append([others for report in reports for others in report["within"]])
     if not done.status:
-        return found, None
+        return found
     said = secrets.redact(process.output_tail(done.output), [command])
-    return found, Problem(
-        f"The command {process.describe_exit(done.status)}.\n{said}".strip(), "Fix it, and capture again."
-    )
+    message = f"The command {process.describe_exit(done.status)}.\n{said}".strip()
+    return replace(found, failure=Problem(message, "Fix it, and capture again."))
 
 
 def fails_with(task: Task, progress: Progress, command: str, tree: files.Tree) -> bool:
@@ -176,24 +183,21 @@ def fails_with(task: Task, progress: Progress, command: str, tree: files.Tree) -
     return bool(done.status)
 
 
-def each(
-    task: Task, targets: list[Target], command: str, progress: Progress
-) -> tuple[list[Captured | Problem], Problem | None]:
+def each(task: Task, targets: list[Target], command: str, progress: Progress) -> Recording:
     """Like `record`, on the machine that measures."""
     if not command.strip():
         raise SetupError("--capture is empty.", 'Give the command that runs the model: --capture "python model.py"')
-    found, failure = executors.HERE.run(functools.partial(record, targets=targets, command=command), task, progress)
+    found = executors.HERE.run(functools.partial(record, targets=targets, command=command), task, progress)
     if task.ssh:  # its interpreter is not on this machine
-        found = [replace(one, python=None) if isinstance(one, Captured) else one for one in found]
-    return found, failure
+        results = [replace(one, python=None) if isinstance(one, Captured) else one for one in found.results]
+        return replace(found, results=results)
+    return found
 
 
 def one(task: Task, target: Target, command: str, progress: Progress) -> Captured:
-    (found,), failure = each(task, [target], command, progress)
-    if failure or isinstance(found, Problem):
-        problem = failure or found
-        assert isinstance(problem, Problem)
-        raise SetupError(problem.message, problem.hint)
+    recording = each(task, [target], command, progress)
+    if isinstance(found := recording.failure or recording.results[0], Problem):
+        raise SetupError(found.message, found.hint)
     progress.say(found.summary)
     replay_messages(progress, [], found.harness.warnings)
     if secrets.given_in(command):

@@ -85,7 +85,8 @@ def followed(repo: Repo, place: str, function: str, base: str | None, progress: 
         found = []
     if base:
         changed = [file for file in repo.changed_in_tree(base) if (is_source(file) or is_data(file)) and file != place]
-        used = {file for file, _ in reached}
+        then = Project(lambda file: repo.content(base, repo.root / file), [import_root(repo.root, place)])
+        used = {file for file, _ in (*reached, *then.reached((place, function.partition(".")[0])))}
         used |= {file for file in filter(is_data, changed) if any(project.names_file(name, file) for name in reached)}
         found += [file for file in changed if file in used and file not in found]
         if rest := [

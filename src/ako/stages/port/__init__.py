@@ -61,7 +61,7 @@ def _message(task: Task, bench: Bench, base: str | None) -> str:
     timed = [formatting.change(case) for case in bench.cases if case.speedup]
     machine = f" on {bench.evidence.machine.get('gpu', 'a CPU')}"
     title = f"Speed up {task.name}" if bench.verdict == "faster" else f"Rework {task.name}"
-    against = f", with the earlier port and against {base[:10]}" if base else ""
+    against = f", with the commits before it and against {base}" if base else ""
     if base:  # this commit alone was not measured
         title = f"Rework {task.name}"
     return "\n".join([title, "", f"Verdict of `ako bench --full`{machine}{against}: {bench.verdict}.", *timed])
@@ -129,13 +129,15 @@ def _port(
         )
     # What is checked and timed is what will be committed, against what it will be committed on.
     before, base = current, None
-    if not changes or earlier:
+    if branch_versions := ported.of_branch(task, repo):
+        before, base = branch_versions.before, (branch_versions.parent or "")[:10] or "the branch's base"
+    elif not changes or earlier:
         held = ported.versions(task)
         if not changes or repo.resolve() in held.commits:
-            before, base = held.before, held.parent
+            before, base = held.before, held.parent and held.parent[:10]
         if changes and base:
             progress.warn(
-                f"This replaces an earlier port, and is compared with the code before both, {base[:10]}. "
+                f"This replaces an earlier port, and is compared with the code before both, {base}. "
                 f"To compare the two: {task.command('log')}"
             )
     measured, after = replace(task, before=before), ported.applied(current, changes)

@@ -1,10 +1,11 @@
 """Finds the port that the host holds, and the two versions of the host's files that tell its effect."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ako.common import files
-from ako.common.records.stages import Port
+from ako.common.records.stages import Origin, Port
 from ako.git.patches import Changes, apply
 from ako.git.repo import Repo
 from ako.task import Task
@@ -34,13 +35,20 @@ def standing(task: Task) -> tuple[Port, files.Tree] | None:
     return None
 
 
+def once_held(task: Task) -> Iterator[files.Tree]:
+    """Yield the versions of the solution that the host has had on this baseline, the latest of ako's first."""
+    store = History(task.path)
+    stored = (entry for entry in reversed(since_sync(store.entries())) if entry.kind in ("port", "edit"))
+    reworked = (port.reworked for port in store.latest("port", Port) if port.reworked)  # by a commit hook
+    return filter(None, map(store.tree, itertools.chain((entry.solution for entry in stored), reworked)))
+
+
 def held(task: Task) -> files.Tree | None:
     """Return the latest version of the solution that the host holds: by a port, or as the branch that it began as."""
     assert task.host
-    store, current, baseline = History(task.path), task.host.current(), task.baseline()
-    stored = (entry for entry in reversed(since_sync(store.entries())) if entry.kind in ("port", "edit"))
-    trees = itertools.chain([task.solution()], (store.tree(entry.solution) for entry in stored))
-    return next((t for t in trees if t and t != baseline and apply(current, baseline, t) == ({}, [])), None)
+    current, baseline = task.host.current(), task.baseline()
+    trees = itertools.chain([task.solution()], once_held(task))
+    return next((t for t in trees if t != baseline and apply(current, baseline, t) == ({}, [])), None)
 
 
 def files_at(task: Task, repo: Repo, commit: str) -> files.Tree:
@@ -52,14 +60,41 @@ def applied(tree: files.Tree, changes: Changes) -> files.Tree:
     return {name: data for name, data in (tree | changes).items() if data is not None}
 
 
+def of_branch(task: Task, repo: Repo) -> Versions | None:
+    """For a task of `init --base`, return the host's files now and without any of the branch's changes.
+
+    The second are those of the base, with what the branch has merged from upstream since.
+    """
+    assert task.host
+    store = History(task.path)
+    first = next(iter(store.entries()), None)
+    origin = store.record(first.run, Origin) if first and first.kind == "edit" else None
+    if not origin:
+        return None
+    if not (base := repo.resolve(origin.base)):  # it was rewritten, and git has dropped it
+        return Versions(task.baseline(), task.host.current())
+    before, main = files_at(task, repo, base), repo.upstream_main() or ""
+    if main.startswith("upstream/"):  # a local main may hold the user's own commits
+        then, now = repo.merge_base(base, main), repo.merge_base("HEAD", main)
+        if then and now and repo.merge_base(then, now) == then != now:
+            theirs = files_at(task, repo, now)
+            changes, conflicts = apply(theirs, files_at(task, repo, then), before)
+            before = theirs if conflicts else applied(theirs, changes)
+            return Versions(before, task.host.current(), now if before == theirs else None)
+    return Versions(before, task.host.current(), base)
+
+
 def versions(task: Task) -> Versions:
     """Return what is now in the host, and what it held before the port.
 
-    Later changes to these files count as part of the port, so that a fault in them is not on both sides.
+    Later changes to these files count as part of the port, so that a fault in them is not on both sides. So do the
+    earlier ones of a branch that the task was made from.
     """
     if not task.host:
         return Versions(task.baseline(), task.solution())
     store, repo, after, found = History(task.path), Repo(task.host.path), task.host.current(), standing(task)
+    if branch := of_branch(task, repo):
+        return branch
     ports = [found[0]] if found else []
     ours = [port.commit for port in (*ports, *store.latest("port", Port)) if port.commit]
     if last := next(filter(repo.is_ancestor, ours), None):

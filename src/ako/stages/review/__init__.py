@@ -1,9 +1,8 @@
 """Judges the kernel changes of a checkout against its merge base, in tasks that it makes by itself."""
 
 import functools
-import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -18,19 +17,17 @@ from ako.common.records.ids import Check
 from ako.common.records.kernel import TIMEOUT
 from ako.common.records.review import Review, Reviewed
 from ako.common.source import signature
-from ako.common.source.project import Name
 from ako.git.repo import Repo
 from ako.reporting import formatting
 from ako.stages import bench as bench_stage
 from ako.stages import init, upstream
 from ako.stages.bench import judge
 from ako.stages.init import capture, hosted
-from ako.stages.review import grid
-from ako.stages.review.changes import Changes, Entry, outermost
+from ako.stages.review import coverage, grid
+from ako.stages.review.changes import Changes, Entry
 from ako.system import resources
 from ako.task import Task, load
 
-_UNREACHED = re.compile(r"(?P<file>[^:]+)(?::(?P<names>[^(]+))?(?:\(lines? (?P<lines>[\d, ]+)\))?")
 _OF_VALUES = (Check.TOLERANCE, Check.ACCURACY, Check.BIAS, Check.CODES, Check.VALUE)
 _ORDER = ("wrong", "slower", "unchecked")
 
@@ -120,53 +117,6 @@ def _with_partners(changes: Changes, entry: Entry, one: Reviewed, others: list[t
     return replace(one, verdict="unchecked", reason=f"{reason} Judge it in a task, with their buffers under `scratch`.")
 
 
-def _unreached(bench: Bench, places: dict[str, str]) -> dict[Name, set[int] | None]:
-    """Return the definitions with changes that a run did not reach: their lines, or None for all of one."""
-    found: dict[Name, set[int] | None] = {}
-    for match in filter(None, map(_UNREACHED.fullmatch, bench.unreached)):
-        place = places.get(match["file"], match["file"])
-        lines = set(map(int, match["lines"].split(","))) if match["lines"] else None
-        for scope in (match["names"] or "").split(", ") if place.endswith(".py") else [""]:
-            name = place, scope.strip().partition(".")[0]
-            earlier = found.get(name, set())
-            found[name] = None if lines is None or earlier is None else lines | earlier
-    return found
-
-
-def _not_covered(
-    changes: Changes, runs: list[tuple[Entry, Reviewed, dict[str, str]]], problems: dict[Entry, Problem]
-) -> Iterator[tuple[Name, str]]:
-    """Yield the changes that no run reached, each with the reason."""
-    for name in sorted(changes.to_reach()):
-        covering = [(reviewed, places) for entry, reviewed, places in runs if name in entry.reached]
-        if any(reviewed.verdict in ("wrong", "unchecked") for reviewed, _ in covering):
-            continue  # it is reported already
-        gaps = [_unreached(one.bench, places).get(name, set()) for one, places in covering if one.bench]
-        if partial := [lines for lines in gaps if lines is not None]:
-            if not (missed := sorted(set.intersection(*partial))):
-                continue
-            reason = f"No input ran the changes on {'lines' if missed[1:] else 'line'} {', '.join(map(str, missed))}."
-        elif covering:
-            reason = "No input ran the changes."
-        elif tried := [entry for entry in problems if name in entry.reached]:
-            nearest = min(tried, key=lambda entry: (entry.name[0] != name[0], -len(entry.reached)))
-            reason = problems[nearest].message
-        elif not name[1]:
-            reason = "ako finds no function that names this file. Judge it in a task: ako init --base, then ako add."
-        elif changes.is_new(name):
-            reason = "It is new or has moved, and ako finds no caller that the base has too, to compare it through."
-        else:
-            reason = "ako finds no function that launches it, and that the base has with the same parameters."
-        yield name, reason
-
-
-def _by_file(missed: Iterable[tuple[Name, str]]) -> list[Reviewed]:
-    groups: dict[tuple[str, str], list[str]] = {}
-    for (place, name), reason in missed:
-        groups.setdefault((place, reason), []).extend(filter(None, [name]))
-    return [Reviewed(place, "unchecked", names, reason) for (place, reason), names in groups.items()]
-
-
 def _comparable(entry: Entry, result: capture.Captured | Problem) -> capture.Captured | Problem:
     if isinstance(result, capture.Captured) and (new := result.arguments.intersection(entry.added or ())):
         return Problem(f"The command passes `{entry.function}` {', '.join(sorted(new))}, which the base does not take.")
@@ -178,7 +128,7 @@ def _reviewed(
 ) -> Review:
     progress.step("Finding the changed kernels")
     changes = Changes(repo, base)
-    entries, results, failure = changes.entries(), list[capture.Captured | Problem](), None
+    entries = changes.entries()
     targets = [capture.Target(entry.name[0], entry.function) for entry in entries]
     task = hosted.before_it_exists(folder, repo, [target.place for target in targets])
 
@@ -198,16 +148,21 @@ def _reviewed(
         )
 
     general = [Reviewed(place, "unchecked", reason="ako cannot parse it as Python.") for place in changes.invalid]
-    if entries:
-        results, failure = capture.each(task, targets, command, progress)
-    if failure:
+    recording = capture.each(task, targets, command, progress) if entries else capture.Recording([], [])
+    if failure := recording.failure:
         progress.warn(f"{failure.message}\nThe calls that it made are judged all the same.")
         if not fails_without(*changes.places) and fails_without():  # the capture itself may have been the cause
             general.append(Reviewed("the command", "wrong", reason="It fails on this branch, and passes on the base."))
-    found = {entry: _comparable(entry, one) for entry, one in zip(entries, results, strict=True)}
+    found = {entry: _comparable(entry, one) for entry, one in zip(entries, recording.results, strict=True)}
     called = {entry: one for entry, one in found.items() if isinstance(one, capture.Captured)}
+    # An entry is judged through its callers only if every call of it came from one that is judged.
+    outer = [
+        entry
+        for entry, calls in zip(entries, recording.within, strict=True)
+        if not calls or not all(any(entries[number] in called for number in others) for others in calls)
+    ]
     runs = []
-    for number, entry in enumerate(outermost(list(called)), 1):
+    for number, entry in enumerate(filter(called.__contains__, outer), 1):
         places = list(dict.fromkeys([entry.name[0], *changes.places]))
         source = hosted.Source(repo, url, places, entry.function, base)
         own = folder / f"{number}-{entry.function.strip('_')}"
@@ -218,7 +173,9 @@ def _reviewed(
         pairs = [(entry, one) for entry, one, _ in runs]
         runs = [(entry, _with_partners(changes, entry, one, pairs), names) for entry, one, names in runs]
     problems = {entry: one for entry, one in found.items() if isinstance(one, Problem)}
-    judged = [*general, *(reviewed for _, reviewed, _ in runs), *_by_file(_not_covered(changes, runs, problems))]
+    missed = dict(coverage.not_reached(changes, runs, problems))
+    missed |= coverage.not_launched(entries, {entry: problems[entry] for entry in outer if entry in problems}, missed)
+    judged = [*general, *(reviewed for _, reviewed, _ in runs), *coverage.by_file(missed)]
     return Review(base, judged, command_failed=bool(failure))
 
 
@@ -249,7 +206,7 @@ def run(
         hint = f"Look into one: ako bench --full {files.quoted(Path(failing[0].task))}" if failing[0].task else ""
         hint = hint or "To look into one, run this again with --keep DIR."
         if all(one.verdict == "unchecked" and not one.task and not one.bench for one in failing):
-            hint = "Capture a command that reaches every change."
+            hint = "Capture a command that reaches it, or else judge it in a task: ako init --base REF"
         named = ", ".join(dict.fromkeys(f"{one.name.rpartition('/')[2]} is {one.verdict}" for one in failing[:5]))
         review = replace(review, error=Problem(f"{len(failing)} of {len(found)} did not pass: {named}.", hint))
     markdown = resources.render("report/review.md.j2", review=review, md=formatting.markdown, words=formatting)

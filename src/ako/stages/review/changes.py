@@ -24,6 +24,7 @@ class Entry:
     function: str  # the same, or one of its methods
     reached: frozenset[Name]
     added: tuple[str, ...] | None  # the optional parameters that the base lacks; None if required ones differ
+    launched: frozenset[Name]  # the changes in the kernels that it launches itself, and in what they use
 
 
 def _parameters(node: ast.AST | None) -> dict[str, bool] | None:
@@ -155,18 +156,20 @@ class Changes:
             return []
         reached, old = self._now.reached(name), before[-1] if before else None
         reached |= {(place, "") for one in reached for place in self._builds(one)}
+
+        def entry(function: str, then: ast.AST | None, now: ast.AST) -> Entry:
+            kernels = filter(self._now.is_kernel, self._now.used_by(name[0], now))
+            launched = self._changed & set[Name]().union(*map(self._now.reached, kernels))
+            return Entry(name, function, frozenset(reached), _added(then, now), frozenset(launched))
+
         if isinstance(node, ast.FunctionDef) or "backward" in _methods(node):
-            return [Entry(name, name[1], frozenset(reached), _added(old, node))]
-        return [
-            Entry(
-                name,
-                f"{name[1]}.{method}",
-                frozenset(reached),
-                _added(_methods(old).get(method) if old else None, function),
-            )
-            for method, function in _methods(node).items()
-            if self._now.used_by(name[0], function) & self._affected and not method.startswith("__init")
-        ]
+            return [entry(name[1], old, node)]
+        found, earlier = [], _methods(old) if old else {}
+        for method, function in _methods(node).items():
+            is_changed = method in earlier and ast.dump(function) != ast.dump(earlier[method])
+            if (is_changed or self._now.used_by(name[0], function) & self._affected) and method != "__init__":
+                found.append(entry(f"{name[1]}.{method}", earlier.get(method), function))
+        return found
 
     def entries(self) -> list[Entry]:
         """Return the functions worth recording: launchers, and the wrappers that must be judged in their place."""
@@ -182,12 +185,3 @@ class Changes:
             stuck = {name for name, entries in found.items() if any(entry.added != () for entry in entries)}
             found |= {n: self._entries(n) for n in self._affected - found.keys() if self._now.uses(n) & stuck}
         return [entry for name in sorted(found) for entry in found[name] if entry.added is not None]
-
-
-def outermost(entries: list[Entry]) -> list[Entry]:
-    """Leave out the entries that another one calls."""
-    return [
-        entry
-        for entry in entries
-        if not any(entry.name in other.reached and other.name not in entry.reached for other in entries)
-    ]

@@ -100,7 +100,7 @@ def run(
     repositories, full = upstream.check(task, progress), wants_full(full)
     repo, versions = repositories.host[0] if repositories.host else None, ported.versions(task)
     record, solution = (ported.standing(task) if task.host else None) or (None, None)
-    if task.host and versions.after == task.baseline():
+    if task.host and versions.after in (task.baseline(), versions.before):
         hint, branch = f"Port first: {task.command('port')}", f"ako/{task.name}"
         if repo and repo.tip(branch) and repo.branch() != branch:
             hint = f"The port is on another branch: {repo.command(f'switch {branch}')}"

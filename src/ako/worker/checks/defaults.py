@@ -3,7 +3,7 @@
 import ast
 import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -25,7 +25,7 @@ _FLOAT_NAME = re.compile(r"scale|cap|eps|alpha|temperature")
 _WINDOW_NAME = re.compile(r"window")
 _GROUP_NAME = re.compile(r"(group|block)_size$")
 _WINDOW = 5
-_INDEX, _NONE = "<an index that occurs>", "<None>"
+_INDEX, _NONE, _OMITTED = "<an index that occurs>", "<None>", "<left out>"
 
 
 def _compared(source: str, name: str) -> Iterator[Any]:
@@ -57,14 +57,28 @@ def _others(parameter: inspect.Parameter, source: str) -> list[Any]:
     return [value for value in dict.fromkeys(_compared(source, name)) if type(value) in kinds and value != default]
 
 
+def _parameters(entry: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(python_function(entry)).parameters
+    except (TypeError, ValueError):
+        return {}
+
+
+def changed(before: Callable[..., Any], after: Callable[..., Any], arguments: Arguments) -> list[tuple[str, Any]]:
+    """Return the arguments to leave out: those that are passed, and whose default the solution changes or drops."""
+    old, new = _parameters(before), _parameters(after)
+    return [
+        (name, _OMITTED)
+        for name in arguments.values
+        if name in old and name in new and isinstance(old[name].default, int | float | str | torch.dtype | None)
+        if repr(old[name].default) != repr(new[name].default)
+    ]
+
+
 def candidates(entry: Callable[..., Any], arguments: Arguments, source: str) -> list[tuple[str, Any]]:
     """Return each optional parameter's name with another value for it. `source` is the baseline's."""
-    try:
-        parameters = inspect.signature(python_function(entry)).parameters.values()
-    except (TypeError, ValueError):
-        return []
     found, is_indexed = [], bool(integers.indices(arguments, []))  # a paged cache has its block size in its shape
-    for parameter in parameters:
+    for parameter in _parameters(entry).values():
         given = arguments.values.get(parameter.name, parameter.default)
         plain = isinstance(parameter.default, int | float | str | None)
         if plain and type(given) is type(parameter.default) and given == parameter.default:
@@ -79,6 +93,10 @@ def candidates(entry: Callable[..., Any], arguments: Arguments, source: str) -> 
 def apply(arguments: Arguments, spec: InputSpec, plain_results: Callable[[], Results]) -> Arguments:
     """Pass the input's value for its argument. A tensor takes its shape from the first result."""
     name, value, scratch = str(spec.argument), spec.value, arguments.scratch
+    if value == _OMITTED:
+        names = list(arguments.values)
+        values = {other: arguments.values[other] for other in names if other != name}
+        return replace(arguments, values=values, keywords=(*arguments.keywords, *names[names.index(name) + 1 :]))
     if value in (_ROW, _WHOLE, _BUFFER):
         result = next((leaf for leaf in plain_results().values() if is_dense(leaf) and leaf.dim()), None)
         if result is None:

@@ -34,6 +34,7 @@ class Code:
     entry: Callable[..., Any] = lambda: None  # the baseline's
     tuned: bool = False  # the solution chooses settings by shape
     configurations: int = 0  # of the solution's @triton.autotune
+    solution_entry: Callable[..., Any] = lambda: None
 
 
 @dataclass
@@ -146,7 +147,8 @@ class Planner:
 
     def _other_calls(self, case: Case, arguments: Arguments) -> Iterator[InputSpec]:
         """Plan calls that reach other code: with optional arguments, with or without gradients, otherwise tuned."""
-        for name, value in defaults.candidates(self.code.entry, arguments, self.code.baseline):
+        omitted = defaults.changed(self.code.entry, self.code.solution_entry, arguments)
+        for name, value in (*omitted, *defaults.candidates(self.code.entry, arguments, self.code.baseline)):
             if name not in self.kernel.fixed:
                 yield self._spec(case, Mutation.OTHER_DEFAULT, name, value)
         if any(map(is_gradient, arguments.values)):

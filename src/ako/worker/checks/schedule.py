@@ -36,6 +36,7 @@ def planner(task: LoadedTask, samples: list[sizes.Sample]) -> Planner:
         task.baseline.entry,
         any(TABLE in vars(module) for module in solution.modules()),
         configuration_count(values, {name for _, name in task.coverage.kernels}),
+        solution.entry,
     )
     make_inputs, thresholds = functools.partial(inputs.make, task), sizes.thresholds(solution.sources())
     return Planner(

@@ -28,7 +28,7 @@ def run(
             bench = bench_stage.kept(task, ported, "full" if full else "cases", progress, timeout)
         known = bench.evidence
         gates += [
-            correctness.check(bench),
+            correctness.check(bench, "unchecked" in accepted or "correctness" in task.validate.allow_skip),
             benchmark.check(bench, accepted),
             tests.check(task, ported, full, progress),
         ]

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import inspect
 import math
 import sys
 import warnings
@@ -89,6 +90,17 @@ def _watch_accesses() -> None:
     builder.set_grid_idx, builder.create_atomic_rmw = set_grid_idx, create_atomic_rmw
 
 
+def _forward_aliases(namespace: dict[str, Any]) -> None:
+    """Make a name such as `exp = tl.exp` follow the interpreter's patches, which reach only Triton's own modules."""
+    for name, value in list(namespace.items()):
+        if inspect.isfunction(value) and tl.core.is_builtin(value) and hasattr(tl, value.__name__):
+            namespace[name] = functools.partial(_from_language, value.__name__)
+
+
+def _from_language(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(tl, name)(*args, **kwargs)
+
+
 def _patch_launches() -> None:
     patch_lang, convert, launch = interpreter._patch_lang, interpreter._implicit_cvt, interpreter.GridExecutor.__call__
     patched: dict[int, Any] = {}
@@ -96,6 +108,8 @@ def _patch_launches() -> None:
     def patch_once(function: Any) -> Any:
         # The interpreter patches the whole language again for every call of tl.sum or a helper.
         if id(function.__globals__) not in patched:
+            if not function.__module__.startswith("triton."):
+                _forward_aliases(function.__globals__)
             scope = patched[id(function.__globals__)] = patch_lang(function)
             scope.set_attr(tl.tensor, "__index__", lambda self: int(self.handle.data.item()))
         return patched[id(function.__globals__)]

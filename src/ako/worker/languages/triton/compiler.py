@@ -12,6 +12,7 @@ import triton
 
 from ako.common.records.profile import HOPPER, Architecture, Launch
 from ako.common.source import sass
+from ako.worker import faults
 from ako.worker.compat.triton import intercept_launches, max_shared_bytes
 from ako.worker.devices import Device
 
@@ -41,14 +42,23 @@ def _usage(compiled: Any) -> Launch:
     )
 
 
-def compiled_by(call: Callable[[], Any]) -> list[Launch]:
+def kernels_of(call: Callable[[], Any]) -> list[Any]:
     """Compile each Triton kernel that `call` launches, and launch none."""
     found = []
 
-    def compile_only(_: Any, launch: Callable[..., Any]) -> Any:
-        found.append(compiled := launch(warmup=True))
+    def compile_only(kernel: Any, launch: Callable[..., Any]) -> Any:
+        try:
+            found.append(compiled := launch(warmup=True))
+        except Exception as error:
+            if faults.excuse(error, "solution", False):
+                raise
+            raise faults.CompilerError(f"{kernel.fn.__name__}: {faults.summary(error)}", faults.detail(error)) from None
         return compiled
 
     with intercept_launches(compile_only):
         call()
-    return [_usage(compiled) for compiled in found]
+    return found
+
+
+def compiled_by(call: Callable[[], Any]) -> list[Launch]:
+    return [_usage(compiled) for compiled in kernels_of(call)]

@@ -1,0 +1,42 @@
+"""Puts to Triton's compiler what only its interpreter has run. Each takes kernels that the other refuses."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from ako.common.errors import SetupError
+from ako.common.protocol.jobs import BenchJob, CompileCheckJob, CompileJob
+from ako.common.records.common import Progress
+from ako.common.records.ids import Check, Mutation, SkipReason
+from ako.common.records.inputs import InputSpec, Skip
+from ako.runner import jobs
+from ako.task import Task
+
+_MOST_INPUTS = 4
+
+
+def excuse_interpreter(task: Task, job: BenchJob, result: jobs.JobResult, progress: Progress, timeout: float) -> None:
+    """A kernel that the interpreter cannot run, and that compiles, is unchecked and not wrong."""
+    assert result.failure
+    if not (spec := result.failure.probe):
+        return
+    compiling = jobs.follow_up(CompileJob, job, inputs=[spec], interprets=False)
+    with suppress(SetupError):
+        compiled = jobs.run(task.python, compiling, progress, timeout)
+        if not compiled.failure and compiled.launches.get("solution"):
+            message = f"it compiles, but Triton's interpreter cannot run it: {result.failure.message}"
+            result.failure, result.skip = None, Skip(SkipReason.NEEDS_GPU, "solution", message)
+
+
+def require_compiles(task: Task, job: BenchJob, result: jobs.JobResult, progress: Progress, timeout: float) -> None:
+    """Compile the solution for an input of each path that it took. If that fails, it is wrong."""
+    by_path: dict[str, InputSpec] = {}
+    for outcome in result.outcomes.values():
+        if outcome.kernels.get("solution") and outcome.spec.mutation in (None, Mutation.OTHER_DEFAULT):
+            by_path.setdefault(outcome.path, replace(outcome.spec, case=outcome.shrunk or outcome.spec.case))
+    if not by_path:
+        return
+    compiling = jobs.follow_up(CompileCheckJob, job, inputs=list(by_path.values())[:_MOST_INPUTS], interprets=False)
+    with suppress(SetupError):
+        failure = jobs.run(task.python, compiling, progress, timeout).failure
+        if failure and failure.check == Check.COMPILE:
+            result.failure = failure
