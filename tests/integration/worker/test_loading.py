@@ -13,7 +13,7 @@ from lib.settings import FACTOR
 def _double(x: torch.Tensor) -> torch.Tensor:
     return x * FACTOR
 
-@_double.register_fake
+@torch.library.register_fake("lib::double", allow_override=False)
 def _(x):
     return torch.empty_like(x)
 

@@ -17,6 +17,7 @@ OPERATORS = PrivateApi(
         "torch._ops:_OpNamespace",
         "torch._ops:_OpNamespace.__getattr__",
         "torch.library:Library._register_fake",
+        "torch.library:_maybe_get_opdef",
     ),
 )
 MODE_STACKS = PrivateApi(
@@ -71,6 +72,12 @@ DYNAMO_FRAMES = PrivateApi(
 def operator_classes() -> tuple[Any, Any, list[str]]:
     """Return the classes behind custom_op and `torch.ops.NAMESPACE`, and Library's methods that take an operator."""
     return OPERATORS.get(0), OPERATORS.get(1), ["impl", "_register_fake"]
+
+
+def rename_custom_op_lookups(rename: Callable[[str], str]) -> None:
+    """Change the name by which `register_fake` and its siblings look for a custom_op."""
+    original, library = OPERATORS.get(4), vars(sys.modules["torch.library"])
+    library["_maybe_get_opdef"] = lambda op: original(rename(op) if isinstance(op, str) else op)
 
 
 def python_function(entry: Any) -> Any:

@@ -89,6 +89,7 @@ def install() -> None:
     for method in methods:
         _wrap(library, method, lambda names, self, name: (names.rename(self.ns, name),), "op_name")
     _wrap(custom_op, "__init__", lambda names, _, ns, name: (ns, names.rename(ns, name, True)), "namespace", "name")
+    compat.rename_custom_op_lookups(lambda name: current.rename(name.partition("::")[0], name) if current else name)
     lookup = namespace.__getattr__
 
     def find(self: Any, name: str) -> Any:
