@@ -12,6 +12,7 @@ import torch
 
 from ako.common import files
 from ako.common.records.capture import SLOT, Leaf, Values
+from ako.worker.arguments import depth_of
 from ako.worker.compat.torch import in_backward
 
 _DEEPEST = 8
@@ -94,7 +95,7 @@ class Description:
             if key in blank and not item and not blank[key]:  # no hooks, or no buffers: `_object` makes those
                 continue
             try:
-                attributes.append(f"{key!r}: {self._code(item, depth + 1)}")
+                attributes.append(f"{key!r}: {self._code(item, depth_of(value, key, depth))}")
             except _Unknown:  # a kernel has no use for a lock or a logger
                 continue
         return f"_object({kind}, {{{', '.join(attributes)}}})"

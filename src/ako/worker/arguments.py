@@ -20,6 +20,12 @@ GRADIENT = "the gradient of "  # before the name of a result, it names an argume
 _MAX_DEPTH = 12
 
 
+def depth_of(holder: Any, attribute: str, depth: int) -> int:
+    """Return how deep an attribute counts as lying. An argument's own submodules are followed to the end."""
+    is_submodules = isinstance(holder, torch.nn.Module) and attribute == "_modules"
+    return depth - 1 if is_submodules and depth <= 1 else depth + 1
+
+
 def rebuild(value: Any, name: str, visit: Visit, side: Side | None = None, depth: int = 0) -> Any:
     """Copy a nested value with `visit(name, leaf)` for each leaf, made of `side`'s own classes."""
 
@@ -42,7 +48,8 @@ def rebuild(value: Any, name: str, visit: Visit, side: Side | None = None, depth
         holder = isinstance(value, torch.nn.Module | types.SimpleNamespace) or dataclasses.is_dataclass(type(value))
         if hasattr(value, "__dict__") and (holder or (side and kind.__module__ in side.overlay.names)):
             result = kind.__new__(kind)
-            vars(result).update({key: inner(item, f".{key}") for key, item in vars(value).items()})
+            for key, item in vars(value).items():
+                vars(result)[key] = rebuild(item, f"{name}.{key}", visit, side, depth_of(value, key, depth))
             return result
     return visit(name, value)
 
