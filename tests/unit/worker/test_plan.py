@@ -1,6 +1,7 @@
 """Which inputs are generated, with no kernel."""
 
 import random
+from dataclasses import replace
 
 import pytest
 import torch
@@ -129,3 +130,13 @@ def test_views_are_also_tried_on_a_case_with_more_than_one_row():
     samples = [Sample(case, case["rows"] * 128, case["rows"]) for case in cases]
     specs = Planner(Kernel("k.py:f", "h.py:f", cases), make_inputs, samples, 7, False, False).generated()
     assert {spec.case["rows"] for spec in specs if spec.mutation == Mutation.PADDED} == {1, 48}
+
+
+def test_a_modules_input_gets_hard_values_before_its_many_weights():
+    def with_module(spec):
+        layers = torch.nn.Sequential(*(torch.nn.Linear(64, 64) for _ in range(7)))
+        return Arguments({"self": layers, "x": torch.ones(2, 64)}, True)
+
+    planned = replace(planner(full=True), make_inputs=with_module).generated()
+    assert {(spec.mutation, spec.argument) for spec in planned} >= {(Mutation.SPIKES, "x"), (Mutation.PADDED, "x")}
+    assert any(spec.name.endswith("(self.0.weight)") for spec in planned)

@@ -1,5 +1,6 @@
 """Test inputs, and what became of each."""
 
+import re
 import zlib
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -45,6 +46,7 @@ class InputSpec:
         if not self.mutation:
             return describe(self.case)
         target = "=".join(str(part) for part in (self.argument, self.value) if part is not None)
+        target = re.sub(r"\._(?:modules|parameters|buffers)\['(\w+)'\]", r".\1", target)  # as a module names them
         mutation = DESCRIPTIONS[self.mutation] + (f" ({target})" if target else "")
         return f"{describe(self.case)}, {mutation}" if self.case else mutation
 

@@ -200,11 +200,16 @@ VIEWS: dict[Mutation, tuple[int, Callable[[torch.Tensor], torch.Tensor]]] = {
 }
 
 
+def _rank(name: str, tensor: torch.Tensor) -> tuple[bool, int]:
+    """Put larger tensors first, but a module's own last: its weights may be larger than its input, and many."""
+    return "._parameters[" in name or "._buffers[" in name, -tensor.numel()
+
+
 def with_values(arguments: Arguments, fixed: list[str]) -> list[str]:
     """Return the tensors whose values may be changed, largest first. One that is all NaN is there to be written."""
     tensors = {name: t for name, t in arguments.tensors().items() if t.is_floating_point() and t.numel()}
     names = [n for n, t in tensors.items() if not belongs(n, fixed) and not t.detach().float().isnan().all()]
-    return sorted(names, key=lambda name: (is_gradient(name), -tensors[name].numel()))
+    return sorted(names, key=lambda name: (is_gradient(name), _rank(name, tensors[name])))
 
 
 def with_masks(arguments: Arguments, fixed: list[str]) -> list[str]:
@@ -238,7 +243,7 @@ def with_views(arguments: Arguments, kernel: Kernel, mutation: Mutation, source:
         if tensor.dim() >= VIEWS[mutation][0] and tensor.numel() > 1 and not overlaps(tensor)
         if storages.count(address(tensor)) == 1 and not belongs(name, kernel.unchanged) and suits(name, tensor)
     ]
-    return sorted(names, key=lambda name: (not is_gradient(name), -tensors[name].numel()))
+    return sorted(names, key=lambda name: (not is_gradient(name), _rank(name, tensors[name])))
 
 
 def with_scalars(arguments: Arguments, fixed: list[str]) -> list[str]:
