@@ -70,8 +70,8 @@ def _add(task: Task, given: Path, change: Change) -> Added:
     (name,), changes = taking(task, [place])
     data = changes.get(f"input/{name}")
     alone = replace(task, host=replace(task.host, files={name: place}))
-    if (branch := ported.of_branch(alone, Repo(task.host.path))) and name in branch.before:
-        changes[f"input/{name}"] = branch.before[name]
+    if (base := ported.base_of(task)) and name in (before := ported.since(alone, Repo(task.host.path), base).before):
+        changes[f"input/{name}"] = before[name]
     if not (task.path / "solution" / name).exists():
         changes[f"solution/{name}"] = data or b""
     change.write(files.under(task.path, changes))

@@ -44,7 +44,8 @@ def _subject(task: Task, versions: Versions, port: Port | None) -> str | None:
     head = str(repo.resolve())[:10]
     if not versions.parent or not versions.commits:
         against = f"those at {versions.parent[:10]}" if versions.parent else "the task's baseline"
-        return f"Measured on the host's files at {head}, against {against}. Every change between the two counts."
+        names = ", ".join(task.host.files.values())
+        return f"Measured on {names} at {head}, against {against}. Every change to them between the two counts."
     first, last, parent = (commit[:10] for commit in (versions.commits[0], versions.commits[-1], versions.parent))
     paths = ", ".join(str(path.relative_to(repo.root)) for path in repo.changed_since(parent, last))
     branch = f" on {port.branch}" if port else ""

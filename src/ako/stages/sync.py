@@ -31,8 +31,11 @@ def due(task: Task) -> list[str]:
 
 def _new_baseline(task: Task, repo: Repo, current: files.Tree, held: files.Tree | None) -> files.Tree:
     """Return the host's files, less the solution that they hold, unless upstream has taken that in."""
-    if branch := ported.of_branch(task, repo):
-        return branch.before
+    if base := ported.base_of(task):
+        return ported.since(task, repo, base).before
+    wrong = (entry for entry in History(task.path).entries() if entry.verdict == "wrong" and entry.conclusive)
+    if (start := ported.start_of_ports(task, repo)) and files.tree_digest(current) in (e.solution for e in wrong):
+        return ported.since(task, repo, start).before  # the fault may lie in any change since the port
     main, baseline = repo.upstream_main(), task.baseline()
     held = held or next(ported.once_held(task), None)  # it may have been changed since, as by a merge
     if not held or not (fork := main and repo.merge_base("HEAD", main)):
@@ -42,6 +45,20 @@ def _new_baseline(task: Task, repo: Repo, current: files.Tree, held: files.Tree 
         return current
     changes, conflicts = patches.apply(current, held, baseline)
     return theirs if conflicts else ported.applied(current, changes)
+
+
+def _start_after(task: Task, repo: Repo, following: files.Tree, progress: Progress) -> str | None:
+    """Return the commit that later ports still count from. None if the baseline takes in some of the branch."""
+    assert task.host
+    if not (start := ported.start_of_ports(task, repo)):
+        return None
+    before = ported.since(task, repo, start).before
+    if own := [task.host.files[name] for name in following if following[name] != before.get(name)]:
+        progress.warn(
+            f"The baseline now has changes to {', '.join(own)} that are neither the port's nor upstream's, "
+            "so this task no longer checks them. `ako review` does."
+        )
+    return None if own else start
 
 
 def run(task: Task, progress: Progress) -> Synced:
@@ -63,6 +80,7 @@ def run(task: Task, progress: Progress) -> Synced:
         moved = [name for name in following if following[name] != baseline.get(name)]
         number = store.next_run()
         synced = Synced(moved, conflicts, store.snapshot(baseline).name, number, task.command('bench -m "synced"'))
+        synced = replace(synced, start=_start_after(task, repositories.host[0], following, progress))
         if conflicts:
             names = ", ".join(f"solution/{name}" for name in conflicts)
             hint = f"Resolve the conflicts, then: {synced.next}"

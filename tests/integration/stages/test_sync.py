@@ -79,3 +79,26 @@ def test_no_commit_of_a_branch_gets_into_its_baseline(host):
 
     commit(host.path, {host.PLACE: FAST.replace("return 1", "return 8")})
     assert ako("validate", "t", "--json", status=1).json["bench"]["unreached"] == ["kernel.py:other"]
+
+
+def test_a_fault_that_is_amended_to_a_port_stays_out_of_the_baseline(host):
+    ako("port", host.task)
+    host.kernel.write_text(WRONG)
+    git(host.path, "commit", "--quiet", "--all", "--amend", "--no-edit")
+    edit(host.solution, "import torch", "import torch  # a second port")
+    assert "wrong" in ako("port", host.task, status=1).err
+    ako("validate", host.task, status=1)
+    assert ako("sync", host.task, "--json").json["files"] == []
+    edit(host.solution, "mul(x, 3)", "mul(x, 2)")
+    assert ako("port", host.task, "--json").json["verdict"] == "faster"  # than the code before the first port
+
+    commit(host.path, {host.PLACE: host.kernel.read_text().replace("return 1", "return 7")})
+    assert "neither the port's nor upstream's" in ako("sync", host.task).text
+
+
+def test_a_rebased_port_is_compared_with_upstreams_files(host):
+    ako("port", host.task)
+    fork = commit(host.canonical, {host.PLACE: SLOW.replace("return 1", "return 7")})
+    git(host.path, "pull", "--quiet", "--rebase", "upstream", "main")
+    assert ako("validate", host.task, "--json").gates["correctness"] == "passed"
+    assert f"against those at {fork[:10]}" in ako("report", host.task).out

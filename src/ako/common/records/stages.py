@@ -117,6 +117,7 @@ class Synced:
     run: int = 0
     next: str = ""
     error: Problem | None = None
+    start: str | None = None  # as for a port, if the new baseline leaves out all that the branch has done since
 
 
 @dataclass(frozen=True)
@@ -135,6 +136,7 @@ class Port:
     next: str = ""
     tests: dict[str, str] = field(default_factory=dict)  # a test file that ako wrote -> its hash
     reworked: str | None = None  # the snapshot of what a commit hook made of the solution
+    start: str | None = None  # the host's commit before the first port on this branch
 
 
 @dataclass(frozen=True)

@@ -127,19 +127,17 @@ def _port(
             f"The branch {branch} exists already, and the host is on {repo.branch() or 'a detached HEAD'}.",
             f"Go on there with `{repo.command(f'switch {branch}')}`, or rename it to port afresh.",
         )
-    # What is checked and timed is what will be committed, against what it will be committed on.
-    before, base = current, None
-    if branch_versions := ported.of_branch(task, repo):
-        before, base = branch_versions.before, (branch_versions.parent or "")[:10] or "the branch's base"
-    elif not changes or earlier:
-        held = ported.versions(task)
-        if not changes or repo.resolve() in held.commits:
-            before, base = held.before, held.parent and held.parent[:10]
-        if changes and base:
-            progress.warn(
-                f"This replaces an earlier port, and is compared with the code before both, {base}. "
-                f"To compare the two: {task.command('log')}"
-            )
+    ported.require_all_files(task, repo)
+    # What is checked and timed is what will be committed, against the code before this port and those it follows.
+    start, held, before, base = ported.start_of_ports(task, repo), ported.versions(task), current, None
+    follows = start or ported.base_of(task) or repo.resolve() in held.commits
+    if not changes or (follows and held.before != current):
+        before, base = held.before, held.parent[:10] if held.parent else "the branch's base"
+    if changes and base and not ported.base_of(task):
+        progress.warn(
+            f"This follows an earlier port, and is compared with the code before both, {base}. "
+            f"To compare the two: {task.command('log')}"
+        )
     measured, after = replace(task, before=before), ported.applied(current, changes)
     bench = fingerprint.reusable_bench(measured, after, full=True)
     if bench and not (test_file and bench.shapes is None):
@@ -179,6 +177,7 @@ def _port(
         next=following,
         tests=tests,
         reworked=earlier[0].reworked if earlier and not changes else None,
+        start=start or (held.parent if follows or not changes else repo.resolve()),
     )
     if port.changed:
         progress.step("Committing")

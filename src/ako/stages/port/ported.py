@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ako.common import files
-from ako.common.records.stages import Origin, Port
+from ako.common.errors import Refusal
+from ako.common.records.common import Silent
+from ako.common.records.stages import Origin, Port, Synced
 from ako.git.patches import Changes, apply
 from ako.git.repo import Repo
+from ako.stages.init import hosted
 from ako.task import Task
 from ako.task.history import History, since_sync
 
@@ -60,41 +63,46 @@ def applied(tree: files.Tree, changes: Changes) -> files.Tree:
     return {name: data for name, data in (tree | changes).items() if data is not None}
 
 
-def of_branch(task: Task, repo: Repo) -> Versions | None:
-    """For a task of `init --base`, return the host's files now and without any of the branch's changes.
-
-    The second are those of the base, with what the branch has merged from upstream since.
-    """
-    assert task.host
+def base_of(task: Task) -> str | None:
+    """Return the commit that `init --base` took the baseline from."""
     store = History(task.path)
     first = next(iter(store.entries()), None)
     origin = store.record(first.run, Origin) if first and first.kind == "edit" else None
-    if not origin:
+    return origin.base if origin else None
+
+
+def start_of_ports(task: Task, repo: Repo) -> str | None:
+    """Return the commit before the first port, if the host still has the last one, perhaps amended or rebased."""
+    store = History(task.path)
+    port = next((port for port in store.latest("port", Port) if port.start), None)
+    record = port or next(store.latest("sync", Synced), None)
+    if not record or not record.start:
         return None
-    if not (base := repo.resolve(origin.base)):  # it was rewritten, and git has dropped it
-        return Versions(task.baseline(), task.host.current())
-    before, main = files_at(task, repo, base), repo.upstream_main() or ""
+    is_ancestor = port and port.commit and repo.is_ancestor(port.commit)
+    return record.start if repo.branch() == f"ako/{task.name}" or is_ancestor or held(task) else None
+
+
+def since(task: Task, repo: Repo, start: str) -> Versions:
+    """Return the host's files now, and those of `start` with what the branch has merged from upstream since."""
+    assert task.host
+    after, main = task.host.current(), repo.upstream_main() or ""
+    if not repo.resolve(start):  # it was rewritten, and git has dropped it
+        return Versions(task.baseline(), after)
+    before = files_at(task, repo, start)
     if main.startswith("upstream/"):  # a local main may hold the user's own commits
-        then, now = repo.merge_base(base, main), repo.merge_base("HEAD", main)
+        then, now = repo.merge_base(start, main), repo.merge_base("HEAD", main)
         if then and now and repo.merge_base(then, now) == then != now:
             theirs = files_at(task, repo, now)
             changes, conflicts = apply(theirs, files_at(task, repo, then), before)
             before = theirs if conflicts else applied(theirs, changes)
-            return Versions(before, task.host.current(), now if before == theirs else None)
-    return Versions(before, task.host.current(), base)
+            return Versions(before, after, now if before == theirs else None)
+    return Versions(before, after, start)
 
 
-def versions(task: Task) -> Versions:
-    """Return what is now in the host, and what it held before the port.
-
-    Later changes to these files count as part of the port, so that a fault in them is not on both sides. So do the
-    earlier ones of a branch that the task was made from.
-    """
-    if not task.host:
-        return Versions(task.baseline(), task.solution())
-    store, repo, after, found = History(task.path), Repo(task.host.path), task.host.current(), standing(task)
-    if branch := of_branch(task, repo):
-        return branch
+def _of_commits(task: Task, repo: Repo) -> Versions:
+    """Return the host's files now, and before the latest of the task's ports that follow one another."""
+    assert task.host
+    store, after, found = History(task.path), task.host.current(), standing(task)
     ports = [found[0]] if found else []
     ours = [port.commit for port in (*ports, *store.latest("port", Port)) if port.commit]
     if last := next(filter(repo.is_ancestor, ours), None):
@@ -104,6 +112,39 @@ def versions(task: Task) -> Versions:
         if parent and (before := files_at(task, repo, parent)) != after:
             return Versions(before, after, parent, tuple(commits) if files_at(task, repo, last) == after else ())
     return Versions(task.baseline(), after)
+
+
+def versions(task: Task) -> Versions:
+    """Return what is now in the host, and what it held before the first port, or at the task's `--base`.
+
+    Later changes to these files count as part of the port, so that a fault in them is not on both sides. Upstream's
+    do not.
+    """
+    if not task.host:
+        return Versions(task.baseline(), task.solution())
+    repo = Repo(task.host.path)
+    if base := base_of(task):
+        return since(task, repo, base)
+    found = _of_commits(task, repo)
+    if start := start_of_ports(task, repo):
+        whole = since(task, repo, start)
+        return found if found.commits and found.before == whole.before else whole
+    return found
+
+
+def require_all_files(task: Task, repo: Repo) -> None:
+    """Refuse a task of `--base` that lacks a file which the branch has changed since, and which its kernel uses."""
+    assert task.host
+    file, _, function = task.kernel.entry.rpartition(":")
+    if not (base := base_of(task)) or file not in task.host.files or not (parent := since(task, repo, base).parent):
+        return
+    used = hosted.followed(repo, task.host.files[file], function, parent, Silent())
+    if missing := sorted(set(used).intersection(repo.changed_in_tree(parent)).difference(task.host.files.values())):
+        raise Refusal(
+            f"The kernel uses {', '.join(missing)}, which the branch changes and the task lacks. "
+            "Both sides would run the branch's version.",
+            f"Take it in: {task.command(f'add {files.quoted(task.host.path / missing[0])}')}",
+        )
 
 
 def reverted(task: Task, versions: Versions) -> files.Tree:

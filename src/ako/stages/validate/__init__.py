@@ -70,7 +70,7 @@ def _problem(
 ) -> Problem | None:
     if failed := [gate for gate in gates if gate.status == "failed"]:
         hint = "Fix the solution, and validate again."
-        if repo and record and record.commit:
+        if repo and record and record.commit and repo.is_ancestor(record.commit):
             back = f"switch {'--detach ' if not repo.tip(str(record.came_from)) else ''}{record.came_from}"
             back = back if repo.branch() == record.branch != record.came_from else f"revert {record.commit[:10]}"
             hint = f"The commit is kept. Fix the solution and port again, or go back: {repo.command(back)}"
@@ -102,7 +102,7 @@ def run(
     record, solution = (ported.standing(task) if task.host else None) or (None, None)
     if task.host and versions.after in (task.baseline(), versions.before):
         hint, branch = f"Port first: {task.command('port')}", f"ako/{task.name}"
-        if repo and repo.tip(branch) and repo.branch() != branch:
+        if repo and repo.tip(branch) and repo.branch() != branch and any(History(task.path).latest("port", Port)):
             hint = f"The port is on another branch: {repo.command(f'switch {branch}')}"
         raise SetupError("The host holds the baseline, so there is nothing to validate.", hint)
     if (
@@ -113,7 +113,11 @@ def run(
         progress.warn(
             f"The host does not hold solution/, and it is the host that is gated. Port it: {task.command('port')}"
         )
+    if repo:
+        ported.require_all_files(task, repo)
     state, accepted = host_state(task), record.accepted if record else []
+    if record and not ported.base_of(task):  # the port has answered for its own changes, so any others are foreign
+        accepted = [*accepted, "unchecked"]
     measured = replace(task, before=versions.before)
     work = functools.partial(
         run_gates,
