@@ -121,6 +121,9 @@ def test_init_takes_a_wrappers_kernels_and_their_baseline_from_a_commit(branch):
     assert Path("t/solution/right.py").read_text() == (branch / "lib/right.py").read_text()
     assert ako("validate", "t", "--json").gates["correctness"] == "passed"
     assert "right.py" in ako("report", "t").out
+    commit(branch, {"lib/layer.py": "from lib.idle import idle as right\n\n\ndef layer(x):\n    return right(x)\n"})
+    edit(branch / "lib/idle.py", *CHANGES["idle"])
+    assert "ako add host/lib/idle.py" in ako("validate", "t", status=1).err
 
 
 def test_a_dropped_optional_parameter_leaves_a_launcher_comparable(branch):
@@ -216,6 +219,13 @@ def test_a_changed_method_is_judged_though_it_uses_nothing_that_changed(branch):
     commit(branch, {"lib/idle.py": KERNEL.replace("NAME", "idle") + operator})
     edit(branch / "lib/idle.py", "return idle(x)", "return idle(x=x)")
     assert [entry.function for entry in Changes(Repo(branch), "HEAD").entries()] == ["Op.run"]
+
+
+def test_a_method_is_judged_through_the_methods_that_call_it(branch):
+    module = "\n\nclass Op:\n    def flat(self, x): return x\n\n    def forward(self, x): return idle(self.flat(x))\n"
+    commit(branch, {"lib/idle.py": KERNEL.replace("NAME", "idle") + module})
+    edit(branch / "lib/idle.py", "return x\n", "return x[:]\n")
+    assert [entry.function for entry in Changes(Repo(branch), "HEAD").entries()] == ["Op.flat", "Op.forward"]
 
 
 def test_init_takes_the_bases_version_of_a_file_that_the_branch_deleted(branch):

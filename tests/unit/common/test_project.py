@@ -73,3 +73,19 @@ def test_another_import_or_condition_is_a_change(source):
 def test_local_names_and_annotations_are_no_use_of_a_launcher(function, is_used):
     found = project(layer=f"from lib.ops import launch\n{function}")
     assert found.uses(("src/lib/layer.py", "f")) == ({("src/lib/ops/kernels.py", "launch")} if is_used else set())
+
+
+@pytest.mark.parametrize(
+    "registration",
+    [
+        "@custom_op('a::op', mutates_args=())\ndef g(x): ...\ng.register_autograd(back, setup_context=setup)",
+        "def g(x): ...\nlib.impl('op', g, 'CUDA')\nregister_autograd('a::op', back, setup_context=setup)",
+        "def g(x): ...\ndirect_register_custom_op(op_name='op', op_func=g, fake_impl=f)\n"
+        "register_autograd('a::op', back, setup_context=setup)",
+    ],
+)
+def test_an_operator_is_followed_to_its_kernel_and_its_backward_pass(registration):
+    source = f"def f(x): return torch.ops.a.op.default(x)\ndef back(): ...\ndef setup(): ...\n{registration}"
+    found, file = project(layer=source), "src/lib/layer.py"
+    assert found.uses((file, "f")) == {(file, "g")} and found.uses((file, "g")) == {(file, "back"), (file, "setup")}
+    assert project(layer=source.rpartition("\n")[0]).code((file, "g")) != found.code((file, "g"))

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from ako.common.source.statements import is_cute, is_jit
 
 Name = tuple[str, str]  # a file, and a name at its top level
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
+_REGISTERS = re.compile(r"\w*custom_op|triton_op|impl|register_(autograd|kernel)")
 
 
 @dataclass
@@ -20,6 +22,8 @@ class _Module:
     imports: dict[str, str] = field(default_factory=dict)  # a name -> its dotted path, within functions too
     starred: list[str] = field(default_factory=list)
     conditions: dict[ast.AST, list[str]] = field(default_factory=dict)  # under which a definition is made
+    operators: dict[str, list[str]] = field(default_factory=dict)  # its name -> the functions registered for it
+    registrations: dict[str, list[ast.AST]] = field(default_factory=dict)  # by the first of those functions
     is_valid: bool = False
 
 
@@ -51,6 +55,24 @@ def _altered(node: ast.AST) -> str:
     while isinstance(target, ast.Subscript | ast.Attribute):
         target = target.value
     return target.id if isinstance(target, ast.Name) else ""
+
+
+def _register(module: _Module, node: ast.AST) -> None:
+    """Note what a statement or a decorator registers for a torch.library operator: its kernel, its backward pass."""
+    own = [node.name] if isinstance(node, ast.FunctionDef) else []
+    for call in node.decorator_list if isinstance(node, ast.FunctionDef) else [getattr(node, "value", None)]:
+        owner, _, method = ast.unparse(call.func).rpartition(".") if isinstance(call, ast.Call) else ("", "", "")
+        if not isinstance(call, ast.Call) or not _REGISTERS.fullmatch(method):
+            continue
+        given = [*call.args, *(word.value for word in call.keywords if word.arg != "fake_impl")]
+        named = [value.id for value in given if isinstance(value, ast.Name)]
+        functions = [*own, *(n for n in named if isinstance(module.definitions.get(n, [None])[0], ast.FunctionDef))]
+        texts = [value.value for value in given if isinstance(value, ast.Constant) and isinstance(value.value, str)]
+        known = [name for name, registered in module.operators.items() if registered[0] == owner]
+        if functions:
+            registered = module.operators.setdefault([*known, *texts, *functions][0].rpartition("::")[2], [])
+            registered += functions
+            module.registrations.setdefault(registered[0], []).append(call)
 
 
 def _paths(node: ast.AST, hidden: frozenset[str] = frozenset()) -> Iterator[str]:
@@ -93,6 +115,7 @@ class Project:
                         module.definitions.setdefault(target.id, []).append(node)
             if (bound := module.definitions.get(_altered(node))) and not isinstance(bound[-1], _DEFINITIONS):
                 bound.append(node)
+            _register(module, node)
         root = next((root for root in self._roots if PurePosixPath(file).is_relative_to(root)), PurePosixPath())
         package = PurePosixPath(file).relative_to(root).parts[:-1]
         for node in ast.walk(tree):
@@ -119,6 +142,8 @@ class Project:
 
     def _resolve(self, file: str, path: str, seen: frozenset[str] = frozenset()) -> Name | None:
         module, (head, dot, rest) = self._module(file), path.partition(".")
+        if (operator := re.match(r"torch\.ops\.\w+\.(\w+)", path)) and operator[1] in module.operators:
+            return file, module.operators[operator[1]][0]
         if head in module.definitions:
             return file, head
         if head in module.imports:
@@ -135,7 +160,10 @@ class Project:
         return set(filter(None, (self._resolve(file, path) for path in set(_paths(node)))))
 
     def _uses(self, name: Name) -> set[Name]:
-        return {used for node in self.nodes(name) for used in self.used_by(name[0], node)} - {name}
+        module = self._module(name[0])
+        registered = [functions for functions in module.operators.values() if functions[0] == name[1]]
+        found = {(name[0], function) for functions in registered for function in functions}
+        return found.union(*(self.used_by(name[0], node) for node in self.nodes(name))) - {name}
 
     def reached(self, name: Name, depth: int = 8) -> set[Name]:
         """Return a name, and all that it uses through so many steps."""
@@ -165,8 +193,9 @@ class Project:
         return self._module(file).is_valid
 
     def code(self, name: Name) -> list[str]:
-        """Return a name's definitions, their conditions and their imports, without comments and layout."""
+        """Return a name's definitions, registrations, conditions and imports, without comments and layout."""
         module, nodes = self._module(name[0]), self.nodes(name)
         words = {inner.id for node in nodes for inner in ast.walk(node) if isinstance(inner, ast.Name)}
         imports = [module.imports[word] for word in sorted(words & module.imports.keys())]
-        return [*map(_code, nodes), *(test for node in nodes for test in module.conditions.get(node, ())), *imports]
+        conditions = [test for node in nodes for test in module.conditions.get(node, ())]
+        return [*map(_code, [*nodes, *module.registrations.get(name[1], [])]), *conditions, *imports]

@@ -55,6 +55,14 @@ def _methods(node: ast.AST) -> dict[str, ast.FunctionDef]:
     )
 
 
+def _attributes(function: ast.FunctionDef) -> set[str]:
+    return {node.attr for node in ast.walk(function) if isinstance(node, ast.Attribute)}
+
+
+def _is_property(function: ast.FunctionDef) -> bool:
+    return any(ast.unparse(decorator).endswith(("property", ".setter")) for decorator in function.decorator_list)
+
+
 class Changes:
     def __init__(self, repo: Repo, base: str) -> None:
         self._repo, self._base = repo, base
@@ -147,6 +155,9 @@ class Changes:
     def share_a_caller(self, first: Name, second: Name) -> bool:
         return any({first, second} <= self._now.uses(name) for name in self._affected)
 
+    def is_class(self, name: Name) -> bool:
+        return any(isinstance(node, ast.ClassDef) for node in self._now.nodes(name))
+
     def is_new(self, name: Name) -> bool:
         return bool(name[1]) and not self._then.nodes(name)
 
@@ -164,12 +175,20 @@ class Changes:
 
         if isinstance(node, ast.FunctionDef) or "backward" in _methods(node):
             return [entry(name[1], old, node)]
-        found, earlier = [], _methods(old) if old else {}
-        for method, function in _methods(node).items():
-            is_changed = method in earlier and ast.dump(function) != ast.dump(earlier[method])
-            if (is_changed or self._now.used_by(name[0], function) & self._affected) and method != "__init__":
-                found.append(entry(f"{name[1]}.{method}", earlier.get(method), function))
-        return found
+        methods, earlier = _methods(node), _methods(old) if old else {}
+        affected = {
+            method
+            for method, function in methods.items()
+            if self._now.used_by(name[0], function) & self._affected
+            or (method in earlier and ast.dump(function) != ast.dump(earlier[method]))
+        }
+        while callers := {m for m in methods.keys() - affected if _attributes(methods[m]) & (affected - {"__init__"})}:
+            affected |= callers
+        return [
+            entry(f"{name[1]}.{method}", earlier.get(method), function)
+            for method, function in methods.items()
+            if method in affected - {"__init__"} and not _is_property(function)
+        ]
 
     def entries(self) -> list[Entry]:
         """Return the functions worth recording: launchers, and the wrappers that must be judged in their place."""

@@ -47,6 +47,8 @@ def not_reached(
             reason = "ako finds no function that names this file. Judge it in a task: ako init --base, then ako add."
         elif changes.is_new(name):
             reason = "It is new or has moved, and ako finds no caller that the base has too, to compare it through."
+        elif changes.is_class(name):
+            reason = "Its objects are made from their recorded attributes, so no input runs the code that makes them."
         else:
             reason = "ako finds no function that launches it, and that the base has with the same parameters."
         yield name, reason
