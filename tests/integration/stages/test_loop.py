@@ -101,9 +101,11 @@ def test_a_change_in_the_host_is_never_undone_and_never_judged(host):
     committed = f"{change}git -C ../host -c user.name=a -c user.email=a@localhost commit -qam mine\n"
     agent = scripted(committed, writes(FAST) + change)
     result = ako("loop", host.task, "--agent", agent, "--json", status=1).json
-    assert "A commit changed" in result["warnings"][-1] and "the loop stops" in result["error"]["message"]
+    assert "A commit changed" in result["warnings"][-2] and "the loop stops" in result["error"]["message"]
     assert (host.path / "python/lib/__init__.py").read_text() == "x = 1\n" * 2
-    assert not ako("log", host.task, "--json").json["best"]
+    assert not ako("log", host.task, "--json").json["best"] and host.solution.read_text() == SLOW
+    ako(*result["warnings"][-1].partition("It is kept: ako ")[2].split())
+    assert host.solution.read_text() == FAST
 
 
 def test_an_agent_may_bench_but_neither_log_nor_port_and_the_target_ends_the_loop(host):

@@ -1,5 +1,6 @@
 """Rolls back a round that was interrupted."""
 
+import logging
 import os
 from contextlib import suppress
 from dataclasses import replace
@@ -29,8 +30,14 @@ def in_round(store: History) -> bool:
     return bool((state := store.loop()) and state.originals)
 
 
-def go_back(task: Task) -> None:
-    restore.bring_back(task, "best" if history.iterations(History(task.path).entries()) else "0")
+def go_back(task: Task) -> str | None:
+    """Restore the best iteration. If solution/ held an edit that is no iteration, say where that is kept."""
+    store = History(task.path)
+    run = store.next_run()
+    restore.bring_back(task, "best" if history.iterations(store.entries()) else "0")
+    if store.next_run() == run:
+        return None
+    return f"solution/ held an edit that was not judged. It is kept: {task.command(f'restore r{run}')}"
 
 
 def roll_back_round(folder: Path) -> str | None:
@@ -51,4 +58,5 @@ def after_death(task: str) -> None:
         if in_round(History(folder)):
             process.end_marked(process.AGENT_MARK, str(folder))
             roll_back_round(folder)
-            go_back(load(folder))
+            if said := go_back(load(folder)):
+                logging.getLogger("ako").warning(said)

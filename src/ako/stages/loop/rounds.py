@@ -191,7 +191,8 @@ class _Rounds:
             if (late := self.guard.undo()).undone:
                 self.progress.warn(f"The round ended with {', '.join(late.undone)} changed.{late.where_kept()}")
             with suppress(SetupError):
-                go_back(self.task)
+                if said := go_back(self.task):
+                    self.progress.warn(said)
             free_room(self.store)
             self.store.save_loop(replace(self.state, seconds=self.seconds))
         if self.last.stalls and not self.last.stalls % history.STALLS_BEFORE_PROFILE and not self.stop():
