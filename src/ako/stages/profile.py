@@ -103,13 +103,13 @@ def _measured(task: Task, progress: Progress, case: int | None, timeout: float) 
     else:
         result = _succeeded(task, jobs.run(task.python, compiling, progress, timeout))
         launches, missing = result.launches, "ncu" if machine.gpu() else "GPU"
-        progress.say(f"No {missing} here, so the kernels were compiled for {result.architecture.name} and not run.")
         if not any(launches.values()):
             raise SetupError(
                 "Not profiled: the call launches no Triton kernel here.",
                 "Run this on a GPU with Nsight Compute. Without one the tensors are the CPU's, which a test of "
-                "`is_cuda` may send another way.",
+                "`is_cuda` may send another way, and TRITON_INTERPRET is not set.",
             )
+        progress.say(f"No {missing} here, so the kernels were compiled for {result.architecture.name} and not run.")
     compiled_for = None if tool else result.architecture
     return Profile(
         "ncu" if tool else "compile",

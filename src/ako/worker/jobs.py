@@ -7,7 +7,6 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,12 +14,11 @@ import torch
 from ako.common.errors import SetupError
 from ako.common.protocol import events, jobs
 from ako.common.records.ids import Check
-from ako.common.records.inputs import InputSpec, Outcome
+from ako.common.records.inputs import Outcome
 from ako.common.records.stages import ApiProblem
 from ako.worker import bench, outputs, peers
-from ako.worker.arguments import Arguments
 from ako.worker.channel import Channel
-from ako.worker.checks import inputs, mutations
+from ako.worker.checks import compilation, inputs, mutations
 from ako.worker.compat import PrivateApi
 from ako.worker.compat import torch as torch_compat
 from ako.worker.compat import triton as triton_compat
@@ -30,7 +28,6 @@ from ako.worker.devices.cuda import CudaDevice
 from ako.worker.faults import ContextLost, Finding, Skipped, Wrong
 from ako.worker.languages.triton import compiler
 from ako.worker.loaded_task import LoadedTask
-from ako.worker.loading.sides import Side
 from ako.worker.tuning.search import tune
 
 
@@ -68,24 +65,6 @@ def _compile(task: LoadedTask, job: jobs.CompileJob) -> None:
         task.channel.send(events.Compiled(side.name, found, compiler.architecture(task.device)))
 
 
-def _check_compiles(task: LoadedTask, job: jobs.CompileCheckJob) -> None:
-    def failure(side: Side, spec: InputSpec, arguments: Arguments) -> Wrong | None:
-        task.channel.running(side.name, f"compiling the {side.name} for {spec.name}", spec)
-        try:
-            with task.running(side):
-                compiler.kernels_of(functools.partial(task.invoke, side, arguments.cloned(side)))
-        except Wrong as wrong:  # any other error may come of the results that no kernel wrote
-            return wrong if wrong.failure.check == Check.COMPILE else None
-        return None
-
-    for spec in job.inputs:
-        with suppress(Skipped):
-            arguments = inputs.make(task, spec)
-            if (wrong := failure(task.solution, spec, arguments)) and not failure(task.baseline, spec, arguments):
-                wrong.failure = replace(wrong.failure, probe=spec)
-                raise wrong
-
-
 def _sanitize(task: LoadedTask, job: jobs.SanitizeJob) -> None:
     """Make plain calls without guard bands, each tensor an allocation of its own."""
     task.channel.send(events.Planned(job.inputs, complete=True))
@@ -115,7 +94,7 @@ _TASK_JOBS: dict[type, Callable[[LoadedTask, Any], None]] = {
     jobs.ImportJob: _import_all,
     jobs.ProfileJob: _profile,
     jobs.CompileJob: _compile,
-    jobs.CompileCheckJob: _check_compiles,
+    jobs.CompileCheckJob: compilation.check,
     jobs.SanitizeJob: _sanitize,
     jobs.PeersJob: peers.compare,
     jobs.TuneJob: tune,

@@ -75,3 +75,12 @@ def test_what_only_the_interpreter_can_run_is_wrong():
     result = ako("bench", task, "--full", "--json", status=1)
     assert result.check == "compile" and "Break" in result.json["failure"]["message"]
     assert ako("bench", task, "--replay", result.json["run"], "--json", status=1).check == "compile"
+
+
+def test_every_autotuned_configuration_must_compile():
+    configs = "[triton.Config({}, num_warps=4), triton.Config({}, num_warps=3)]"
+    kernel = KERNEL.format(body="tl.store(out_ptr + at, x)", dtype="bfloat16")
+    kernel = kernel.replace("@triton.jit", f"@triton.autotune({configs}, key=[])\n@triton.jit")
+    task = plain_task("t", "def double(x): return x + 0", kernel, HARNESS, fixed=["x"], views=False)
+    failure = ako("bench", task, "--full", "--json", status=1).json["failure"]
+    assert failure["check"] == "compile" and "num_warps" in failure["message"]

@@ -50,7 +50,9 @@ def kernels_of(call: Callable[[], Any]) -> list[Any]:
         try:
             found.append(compiled := launch(warmup=True))
         except Exception as error:
-            if faults.excuse(error, "solution", False):
+            # A configuration that fails a static_assert is one that @triton.autotune passes over.
+            is_asserted = any(type(cause).__name__ == "CompileTimeAssertionFailure" for cause in faults.causes(error))
+            if is_asserted or faults.excuse(error, "solution", False):
                 raise
             raise faults.CompilerError(f"{kernel.fn.__name__}: {faults.summary(error)}", faults.detail(error)) from None
         return compiled
