@@ -179,3 +179,12 @@ def test_dummies_threads_decorators_and_autograd_do_not_spoil_a_capture():
     assert ako("bench", "task", "--json", status=1).check == "tolerance"
     edit("task/solution/model.py", "(x * 1)", "(mask * x)")
     ako("bench", "task")
+
+
+def test_a_modules_weights_are_made_again_as_parameters():
+    module = "import torch\n\nclass Scale(torch.nn.Linear):\n    def forward(self, x):\n"
+    module += "        assert type(self.weight) is torch.nn.Parameter\n        return x * self.weight\n"
+    model = "import lib, torch\nlib.Scale(8, 1, bias=False)(torch.randn(4, 8))\n"
+    made_host({"lib.py": module, "model.py": model})
+    ako("init", "task", "--from", "host/lib.py:Scale", "--capture", "python host/model.py")
+    assert ako("bench", "task", "--json").json["cases"][0]["correct"]
