@@ -149,3 +149,12 @@ def test_a_baseline_whose_random_numbers_matter_is_a_broken_task(result, status)
     kernel = f"import torch\n\ndef double(x):\n    return {result}\n"
     result = ako("bench", plain_task("t", kernel, kernel, cases=[{"rows": 64}]), status=status)
     assert ("draws random numbers" in result.err) == bool(status)
+
+
+@pytest.mark.parametrize(
+    ("query", "is_right"), [("(x.float() * 0.3 * 0.7).bfloat16()", True), ("x.clamp(-700, 700) * 0.3 * 0.7", False)]
+)
+def test_a_rounding_may_decide_what_a_softmax_picks_on_hard_values(query, is_right):
+    attention = "((({})[:, :8].float() @ x[:, 8:16].float().T).softmax(-1) @ x.float()).to(x.dtype)".format
+    cases = [{"rows": 256, "dtype": "bfloat16"}]
+    assert (judged(attention("x * 0.3 * 0.7"), attention(query), cases=cases, vary=[]) is None) == is_right

@@ -10,7 +10,7 @@ from ako.worker.calls import Results
 Masks = dict[str, torch.Tensor]
 
 
-def _alike(first: Any, second: Any) -> bool:
+def alike(first: Any, second: Any) -> bool:
     return is_dense(first) and is_dense(second) and (first.shape, first.device) == (second.shape, second.device)
 
 
@@ -28,7 +28,7 @@ def taking(results: Results, baseline: Results, masks: Masks) -> Results:
     """Return `results`, with the baseline's elements where the masks are set."""
     taken = dict(results)
     for name, mask in masks.items():
-        if type(leaf := results.get(name)) is torch.Tensor and _alike(leaf, baseline[name]):
+        if type(leaf := results.get(name)) is torch.Tensor and alike(leaf, baseline[name]):
             chosen = torch.where(mask, baseline[name].detach().to(leaf.dtype), leaf.detach())
             taken[name] = torch.empty_like(leaf).copy_(chosen)
     return taken
@@ -39,7 +39,7 @@ def undefined(want: Results, baseline: Results, poison: int) -> Masks:
     return {
         name: leaf.isnan() & model.isfinite() & ~filled_with(model, poison)
         for name, model in baseline.items()
-        if is_wide_float(model) and is_wide_float(leaf := want.get(name, ())) and _alike(leaf, model)
+        if is_wide_float(model) and is_wide_float(leaf := want.get(name, ())) and alike(leaf, model)
         if leaf.isnan().any()
     }
 
@@ -52,7 +52,7 @@ def tied(want: Results, nudged: list[Results]) -> Masks:
             is_dense(leaf)
             and leaf.itemsize > 1
             and not leaf.is_complex()
-            and all(_alike(leaf, o.get(name)) for o in nudged)
+            and all(alike(leaf, o.get(name)) for o in nudged)
         ):
             bounds = {"rtol": 1e-2, "atol": 1e-3} if leaf.is_floating_point() else {"rtol": 0.0, "atol": 0.0}
             jumps = torch.stack(

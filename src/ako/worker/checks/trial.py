@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from ako.common.records.inputs import InputSpec
 from ako.worker import faults
 from ako.worker.arguments import RESULT, is_gradient, leaves, rebuild
 from ako.worker.calls import Results
-from ako.worker.checks import expected, inputs, integers, mutations, reference, support
+from ako.worker.checks import expected, inputs, integers, jumps, mutations, reference, support
 from ako.worker.checks.comparator import Comparator, Perturbation, plain_comparator, require_same_form
 from ako.worker.checks.guarded import Call, Guards, Invoke, require_no_more_effects
 from ako.worker.checks.metrics import Errors
@@ -100,6 +101,33 @@ class Trial:
             _require_finite(results, self.baseline.results)
             return {}
         results = self.comparable(results, "solution")
+        try:
+            return self._compared(results)
+        except Wrong as wrong:
+            if wrong.failure.check not in (Check.TOLERANCE, Check.ACCURACY) or not self._may_jump():
+                raise
+            if self._baseline_jumps_too(results):
+                raise Unsupported("the baseline is as far from its own results in a wider type") from None
+            want = self.comparator.want
+            if not (rows := jumps.explained(results, want, lambda: self._widened("own type"))):
+                raise
+        return self._compared(expected.taking(results, want, rows))
+
+    def _may_jump(self) -> bool:
+        """Tell whether these are hard values in 16 bits. Ties are left out: they must be broken as before."""
+        is_hard = self.spec.mutation in mutations.VALUES.keys() - {Mutation.TIES, Mutation.ZEROS}
+        return is_hard and reference.wider_than(self.arguments) == torch.float32
+
+    def _baseline_jumps_too(self, results: Results) -> bool:
+        """Tell whether the baseline is as far from its results in a wider type, and near them on plain values."""
+        if self._reference or not jumps.rows(results, self._model):
+            return False
+        if not (wide := self._widened()) or not jumps.as_far(results, self._model, wide):
+            return False
+        plain = Trial(self.task, replace(self.spec, mutation=None, argument=None))
+        return bool((wide := plain._widened()) and not jumps.rows(plain._model, wide))
+
+    def _compared(self, results: Results) -> dict[str, tuple[Errors, Errors]]:
         try:
             return self.comparator.check(results, strides=False)
         except Wrong as wrong:
