@@ -107,7 +107,7 @@ def _measured(task: Task, progress: Progress, case: int | None, timeout: float) 
             raise SetupError(
                 "Not profiled: the call launches no Triton kernel here.",
                 "Run this on a GPU with Nsight Compute. Without one the tensors are the CPU's, which a test of "
-                "`is_cuda` may send another way, and TRITON_INTERPRET is not set.",
+                "`is_cuda` may send another way, and ako unsets TRITON_INTERPRET to compile the kernels.",
             )
         progress.say(f"No {missing} here, so the kernels were compiled for {result.architecture.name} and not run.")
     compiled_for = None if tool else result.architecture
