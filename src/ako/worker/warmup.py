@@ -1,5 +1,6 @@
 """Warms up ahead of a job: imports in the server, and CUDA with its lazily loaded kernels in the spare worker."""
 
+import importlib
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -9,11 +10,12 @@ import triton.language as tl
 
 from ako.common import locks
 from ako.worker.checks import metrics, mutations
-from ako.worker.compat.torch import DYNAMO_LINES, fill_all, gpu_sleep
+from ako.worker.compat.torch import COMPILE_IMPORT, DYNAMO_LINES, fill_all, gpu_sleep
 from ako.worker.compat.triton import (
     COMPILER,
     INTERPRETER,
     INTERPRETER_RESULTS,
+    LAUNCH_IMPORT,
     TYPE_CACHE,
     hash_installation,
     interpreting,
@@ -28,6 +30,9 @@ def preload() -> None:
         TYPE_CACHE.probe()
         INTERPRETER.probe()
         DYNAMO_LINES.probe()  # importing torch.compile's tracer is most of a small task's full check
+        for module in (LAUNCH_IMPORT, COMPILE_IMPORT):
+            with suppress(Exception):  # a job that needs it meets the same fault and can report it
+                importlib.import_module(module)
     elif COMPILER.available:
         hash_installation()
 

@@ -54,6 +54,7 @@ DYNAMO_LINES = PrivateApi(
         "torch._dynamo.symbolic_convert:InstructionTranslatorBase.starts_line",
     ),
 )
+COMPILE_IMPORT = "torch._dynamo.repro.after_dynamo"  # what the first torch.compile imports
 DYNAMO_KERNELS = PrivateApi(
     "torch.dynamo_kernels",
     "seeing which Triton kernels a compiled model launched",

@@ -17,6 +17,7 @@ _INTERPRETER = "triton.runtime.interpreter"
 _AUTOTUNER = "triton.runtime.autotuner:Autotuner"
 # The errors for which the autotuner passes over a configuration. The last is static_assert's in the interpreter.
 _REFUSALS = {"OutOfResources", "CompileTimeAssertionFailure", "PTXASError", "AssertionError"}
+LAUNCH_IMPORT = "triton.experimental.gluon.nvidia.hopper"  # what the first launch imports
 
 LAUNCHES = PrivateApi(
     "triton.launches",
