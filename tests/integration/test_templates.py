@@ -9,8 +9,16 @@ def test_every_template_is_listed():
     assert [template["name"] for template in listed] == NAMES and all(template["summary"] for template in listed)
 
 
-# Their generated inputs take the interpreter half a minute each. tests/gpu gives them the full check.
-SLOW = ["fp8_gemm", "group_norm_silu", "per_token_group_quant", "per_token_group_quant_v2"]
+# Their generated inputs take the interpreter 15 to 30 seconds each. tests/gpu gives them the full check.
+SLOW = [
+    "fp8_gemm",
+    "group_norm_silu",
+    "per_token_group_quant",
+    "per_token_group_quant_v2",
+    "rotary",
+    "router_gemm",
+    "scale_shift",
+]
 # So do the cases of these, which get a small one.
 SMALL_CASES = {
     "decode_attention": {"batch": 1, "longest": 4100, "heads": 2, "kv_heads": 1, "dim": 16},
