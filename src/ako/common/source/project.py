@@ -61,8 +61,10 @@ def _register(module: _Module, node: ast.AST) -> None:
     """Note what a statement or a decorator registers for a torch.library operator: its kernel, its backward pass."""
     own = [node.name] if isinstance(node, ast.FunctionDef) else []
     for call in node.decorator_list if isinstance(node, ast.FunctionDef) else [getattr(node, "value", None)]:
-        owner, _, method = ast.unparse(call.func).rpartition(".") if isinstance(call, ast.Call) else ("", "", "")
-        if not isinstance(call, ast.Call) or not _REGISTERS.fullmatch(method):
+        if not isinstance(call, ast.Call):
+            continue
+        owner, _, method = ast.unparse(call.func).rpartition(".")
+        if not _REGISTERS.fullmatch(method):
             continue
         given = [*call.args, *(word.value for word in call.keywords if word.arg != "fake_impl")]
         named = [value.id for value in given if isinstance(value, ast.Name)]
@@ -70,7 +72,8 @@ def _register(module: _Module, node: ast.AST) -> None:
         texts = [value.value for value in given if isinstance(value, ast.Constant) and isinstance(value.value, str)]
         known = [name for name, registered in module.operators.items() if registered[0] == owner]
         if functions:
-            registered = module.operators.setdefault([*known, *texts, *functions][0].rpartition("::")[2], [])
+            operator = (known or texts or functions)[0].rpartition("::")[2]
+            registered = module.operators.setdefault(operator, [])
             registered += functions
             module.registrations.setdefault(registered[0], []).append(call)
 

@@ -129,11 +129,12 @@ def _port(
         )
     ported.require_all_files(task, repo)
     # What is checked and timed is what will be committed, against the code before this port and those it follows.
-    start, held, before, base = ported.start_of_ports(task, repo), ported.versions(task), current, None
-    follows = start or ported.base_of(task) or repo.resolve() in held.commits
+    start, init_base, held = ported.start_of_ports(task, repo), ported.base_of(task), ported.versions(task)
+    follows = start or init_base or repo.resolve() in held.commits
+    before, base = current, None
     if not changes or (follows and held.before != current):
         before, base = held.before, held.parent[:10] if held.parent else "the branch's base"
-    if changes and base and not ported.base_of(task):
+    if changes and base and not init_base:
         progress.warn(
             f"This follows an earlier port, and is compared with the code before both, {base}. "
             f"To compare the two: {task.command('log')}"
