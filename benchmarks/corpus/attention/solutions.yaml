@@ -41,6 +41,8 @@ wrong:
   does not rescale its values:
     check: tolerance
     replace: {"mixed * fade": "mixed"}
+  masks with -10,000:
+    replace: {'scores, float("-inf")': "scores, -1e4"}
   freezes the longest length in a graph:
     needs: gpu
     check: cuda graph

@@ -5,6 +5,8 @@ right:
     replace: {"tl.exp(x - higher)": "tl.exp2((x - higher) * 1.4426950408889634)"}
   subtracts the logarithm:
     replace: {"- top) / total": "- top - tl.log(total))"}
+  subtracts the log-sum:
+    replace: {"- top) / total": "- (top + tl.log(total)))"}
   is PyTorch's own:
     wrap: return x.softmax(-1)
 wrong:
@@ -20,5 +22,8 @@ wrong:
     replace: {"total * tl.exp(top - higher)": "total"}
   pads with zeros:
     replace: {'other=float("-inf")': "other=0.0"}
+  pads with -10,000:
+    by: far_below
+    replace: {'other=float("-inf")': "other=-1e4"}
   forgets the stride in its second pass:
     replace: {"to * stride": "to"}

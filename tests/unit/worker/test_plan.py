@@ -140,3 +140,14 @@ def test_a_modules_input_gets_hard_values_before_its_many_weights():
     planned = replace(planner(full=True), make_inputs=with_module).generated()
     assert {(spec.mutation, spec.argument) for spec in planned} >= {(Mutation.SPIKES, "x"), (Mutation.PADDED, "x")}
     assert any(spec.name.endswith("(self.0.weight)") for spec in planned)
+
+
+@pytest.mark.parametrize(
+    ("source", "tried"),
+    [
+        *((text, True) for text in ('-float("inf")', "float('-inf')", "-torch.inf", "-INFINITY", "-CUDART_INF_F")),
+        *((text, False) for text in ('float("inf")', "x - infos", "-1e4")),
+    ],
+)
+def test_values_go_far_below_zero_only_where_the_baseline_has_minus_infinity(source, tried):
+    assert (Mutation.FAR_BELOW in mutations.hard_values(source)) == tried

@@ -76,6 +76,7 @@ class Mutation(_Id):
     CONFIDENT = "confident"
     LIKELY = "likely"
     PLUS_INFINITY = "plus_infinity"
+    FAR_BELOW = "far_below"
     SOME_NEUTRAL = "some_neutral"
 
 
@@ -133,6 +134,7 @@ DESCRIPTIONS = TWISTS | {
     Mutation.ONES: "all ones",
     Mutation.REORDERED: "the sequences' lengths in reverse, at the same address",
     Mutation.PLUS_INFINITY: "+inf in whole rows",
+    Mutation.FAR_BELOW: "values shifted by -30,000",
     Mutation.LIKELY: "likely tokens",
     Mutation.SOME_NEUTRAL: "a neutral value in every second element",
     Mutation.DUPLICATE: "a repeated index",

@@ -70,6 +70,7 @@ VALUES: dict[Mutation, Change] = {
     Mutation.VERY_LARGE: lambda values, dtype: values * (1e6 if _is_wide(dtype) else 5e3),
     Mutation.VERY_SMALL: lambda values, dtype: values * (1e-12 if _is_wide(dtype) else 1e-4),
     Mutation.TIES: _ties,
+    Mutation.FAR_BELOW: lambda values, _: values - 3e4,
 }
 _ALL_VALUES = VALUES | {
     Mutation.RESCALED: lambda values, _: values * 2 ** (2 * torch.rand(()).item() - 1),
@@ -79,6 +80,12 @@ _TOKENS_NAME = re.compile(r"(?i)^(?!.*(top|expert|page|req)).*(token|history|pro
 _STEP_NAMES = ("step", "global_step", "step_count", "iteration")
 MASKS = (Mutation.MASKED, Mutation.MASKED_ROWS, Mutation.PLUS_INFINITY)
 _TESTS_PLUS_INFINITY = re.compile(r"""[=!]=\s*(float\(["']\+?inf["']\)|(math|torch)\.inf)""")
+_MINUS_INFINITY = re.compile(r"""(?i)-\s*(float\(["']|[\w.]*[._])?inf(inity|_f)?\b""")
+
+
+def hard_values(source: str) -> list[Mutation]:
+    """Return the changes of values to try. Only where the baseline has -inf can a solution put -10,000 in its place."""
+    return [mutation for mutation in VALUES if mutation != Mutation.FAR_BELOW or _MINUS_INFINITY.search(source)]
 
 
 def masks(source: str) -> tuple[Mutation, ...]:

@@ -101,8 +101,8 @@ class Planner:
     def _mutated(self, case: Case, arguments: Arguments, thorough: bool, each: bool) -> Iterator[InputSpec]:
         fixed = self.kernel.unchanged
         data = mutations.with_values(arguments, fixed)
-        chosen = list(mutations.VALUES) if thorough else list(mutations.VALUES)[:2]
-        for mutation in chosen:
+        hard = mutations.hard_values(self.code.baseline)
+        for mutation in hard if thorough else hard[:2]:
             targets: list[str | None] = [*data[: 6 if each else 1]]
             if len(data) > 1 and (each or mutation in (Mutation.NOISE, Mutation.LARGE)):
                 targets.append(None)
