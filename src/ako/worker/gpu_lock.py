@@ -14,6 +14,7 @@ class GpuLock:
         self._channel, self._device = channel, device
         self._stack = ExitStack()
         self._exclusive: bool | None = None  # None: not held
+        self._is_released = False
 
     def _acquire(self) -> None:
         waited = False
@@ -30,7 +31,7 @@ class GpuLock:
 
     @contextmanager
     def held(self, exclusive: bool) -> Iterator[None]:
-        self._exclusive = exclusive
+        self._exclusive, self._is_released = exclusive, False
         with self._stack:
             self._acquire()
             try:
@@ -38,15 +39,24 @@ class GpuLock:
             finally:
                 self._exclusive = None
 
+    def release(self) -> None:
+        self._stack.close()
+        self._is_released = True
+
+    def take_back(self) -> None:
+        if self._is_released:
+            self._is_released = False
+            self._acquire()
+
     @contextmanager
     def released(self) -> Iterator[None]:
-        self._stack.close()
-        exclusive, self._exclusive = self._exclusive, None
+        was_released = self._is_released
+        self.release()
         try:
             yield
         finally:
-            self._exclusive = exclusive
-            self._acquire()
+            if not was_released:
+                self.take_back()
 
     def released_if_shared(self) -> AbstractContextManager[None]:
         return nullcontext() if self._exclusive else self.released()

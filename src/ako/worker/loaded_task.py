@@ -113,7 +113,10 @@ class LoadedTask:
         threads.watch_long_lived(list(self.sides.values()))
 
     def invoke(self, side: Side, arguments: Arguments) -> Any:
-        return self.call.invoke(side.entry, arguments)
+        try:
+            return self.call.invoke(side.entry, arguments)
+        finally:
+            self.lock.take_back()  # a build gives it up
 
     @contextmanager
     def running(self, side: Side, check: Check = Check.ERROR, complaint: str = "it raised") -> Iterator[None]:

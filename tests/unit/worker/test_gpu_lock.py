@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -6,6 +7,8 @@ import pytest
 
 from ako.common import locks
 from ako.worker.gpu_lock import GpuLock
+from ako.worker.languages.cpp.language import Cpp
+from ako.worker.loaded_task import LoadedTask
 
 UUID = f"worker-test-{os.getpid()}"
 
@@ -42,3 +45,19 @@ def test_a_release_within_another_does_not_take_the_lock_back(lock):
         with lock.released():
             pass
         assert is_free()
+
+
+def test_a_build_does_not_wait_for_the_gpu_before_its_call_ends(lock, monkeypatch):
+    """SGLang's builder holds a lock of its own around the build, which a run that shares the GPU may want."""
+    monkeypatch.setattr(shutil, "which", str)
+    cpp = Cpp(SimpleNamespace(send=print), SimpleNamespace(is_gpu=True), lock, None)
+
+    def builds_and_launches(*_):
+        with cpp._building("kernel", cuda=True):
+            pass
+        return is_free()
+
+    task = SimpleNamespace(lock=lock, call=SimpleNamespace(invoke=builds_and_launches))
+    with lock.held(exclusive=False):
+        assert LoadedTask.invoke(task, SimpleNamespace(entry=None), None)
+        assert not is_free()

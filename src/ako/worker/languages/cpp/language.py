@@ -58,7 +58,10 @@ class Cpp:
 
     @contextmanager
     def _building(self, name: str, cuda: bool) -> Iterator[None]:
-        """Run a build with a longer time limit, and without the GPU lock."""
+        """Run a build with a longer time limit, and without the GPU lock, which is taken back when the call ends.
+
+        The builder may hold a lock of its own until then, for which another run waits with its share of the GPU.
+        """
         if cuda and not self._device.is_gpu:
             raise faults.Skipped(SkipReason.NEEDS_GPU, "environment", "not checkable here, CUDA C++ needs a GPU")
         if not shutil.which("ninja"):
@@ -68,10 +71,10 @@ class Cpp:
             message = f"not checkable here, {problem}: set AKO_BUILD_DIR to another"
             raise faults.Skipped(SkipReason.TOOL_FAILED, "environment", message)
         self.has_built = True
+        self._lock.release()
+        self._channel.send(Status(f"building {name}", "build"))
         try:
-            with self._lock.released():
-                self._channel.send(Status(f"building {name}", "build"))
-                yield
+            yield
         finally:
             self._channel.send(Status())
 
