@@ -134,7 +134,7 @@ DESCRIPTIONS = TWISTS | {
     Mutation.ONES: "all ones",
     Mutation.REORDERED: "the sequences' lengths in reverse, at the same address",
     Mutation.PLUS_INFINITY: "+inf in whole rows",
-    Mutation.FAR_BELOW: "values shifted by -30,000",
+    Mutation.FAR_BELOW: "values near -30,000, and the others positive",
     Mutation.LIKELY: "likely tokens",
     Mutation.SOME_NEUTRAL: "a neutral value in every second element",
     Mutation.DUPLICATE: "a repeated index",

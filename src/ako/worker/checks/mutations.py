@@ -309,6 +309,9 @@ def apply(arguments: Arguments, spec: InputSpec, fixed: list[str]) -> Arguments:
     if mutation in _ALL_VALUES:
         arguments = arguments.cloned()  # the harness may hand out the same tensor again
         tensors = arguments.tensors()
+        if mutation == Mutation.FAR_BELOW:  # with no other negative factor, a score is far below zero too
+            for name in with_values(arguments, fixed):
+                change_values(tensors[name], lambda values, _: values.abs())
         for name in [spec.argument] if spec.argument else with_values(arguments, fixed):
             change_values(tensors[name], _ALL_VALUES[mutation])
         return arguments
