@@ -66,6 +66,13 @@ def test_without_a_reference_a_more_accurate_solution_passes():
     assert judged(sloppy, "(x.float().unflatten(1, (16, 32)).sum(2) / 64).to(x.dtype)", dtype="bfloat16") is None
 
 
+def test_a_baseline_whose_roundings_exceed_the_default_tolerance_may_be_fused():
+    noisy = "x * 9 - x * 8"
+    assert judged(noisy, "x.clone()", dtype="float16") is None
+    assert judged(noisy, "x * 1.004", dtype="float16") == "tolerance"
+    assert judged(noisy, "x.clone()", dtype="float16", tolerance={"rtol": 1e-3, "atol": 1e-3}) == "tolerance"
+
+
 def test_a_steady_offset_is_a_bias():
     exact = "(x.float() * 1.3).to(x.dtype)"
     assert judged(exact, "(x.float() * 1.3 + x.float().abs() * 0.002).to(x.dtype)", exact, "bfloat16") == "bias"

@@ -25,6 +25,7 @@ _ONE_ROUNDING = 0.21  # the norm of its errors, in units of the type's epsilon
 _ARITHMETIC = {torch.float64: 1e-12}  # what another order of summation or a fast exp costs; in float32, 2e-5
 _MAX_FLIPPED_SHARE = 0.005
 _MAX_BASELINE_ERROR = 0.25
+_MANY_ROUNDINGS = 8.0  # the norm of their errors, in units of the type's epsilon
 
 
 def _tensor(leaf: Any) -> torch.Tensor | None:
@@ -43,8 +44,8 @@ def _floor(dtype: torch.dtype, share_of_eps: float) -> float:
     return max(torch.finfo(dtype).eps * share_of_eps, _ARITHMETIC.get(dtype, 2e-5))
 
 
-def _norm_factor(errors: Errors) -> float:
-    return _NORM_FACTOR + 12 / math.sqrt(errors.weight)  # a norm over few elements varies a lot
+def _norm_factor(errors: Errors, least: float = _NORM_FACTOR) -> float:
+    return least + 12 / math.sqrt(errors.weight)  # a norm over few elements varies a lot
 
 
 def _strides(tensor: torch.Tensor) -> list[int]:
@@ -191,6 +192,23 @@ class Comparator:
             elif rounded:
                 self._accurate(name, tensor, errors, theirs)
                 differing[name] = errors, theirs
+        return differing
+
+    def as_accurate(self, got: Results) -> dict[str, tuple[Errors, Errors]]:
+        """Return what `check` does if `got` is as accurate as the baseline, whose errors are roundings. Else nothing."""
+        differing = {}
+        for name, (model, want) in self._pairs.items():
+            tensor, scale = _tensor(got[name]), self.scale(name)
+            assert tensor is not None
+            if same_bits(tensor, model):
+                continue
+            if scale.codes or not scale.dtype.is_floating_point or want.shape != model.shape:
+                return {}
+            errors, theirs = differing[name] = measure(tensor, want, scale), measure(model, want, scale)
+            is_rounding = theirs.norm <= _floor(scale.dtype, _MANY_ROUNDINGS) and math.isfinite(theirs.excess)
+            allowed = _norm_factor(errors, 1.25) * max(theirs.norm, _floor(scale.dtype, _ONE_ROUNDING))
+            if not (is_rounding and errors.norm <= allowed and errors.excess <= max(1.0, 2 * theirs.excess)):
+                return {}
         return differing
 
     def _within_tolerance(self, name: str, got: torch.Tensor, errors: Errors, slack: float) -> None:

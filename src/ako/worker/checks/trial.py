@@ -134,9 +134,19 @@ class Trial:
             if theirs := self._references_order:
                 with suppress(Wrong):
                     return plain_comparator(self.task.kernel, theirs).check(results, strides=False)
+            if wrong.failure.check == Check.TOLERANCE and (errors := self._as_accurate(results)):
+                return errors
             if wrong.failure.check != Check.ACCURACY or not self.widen_baseline():
                 raise
         return self.comparator.check(results, strides=False)
+
+    def _as_accurate(self, results: Results) -> dict[str, tuple[Errors, Errors]]:
+        """Measure both sides against the baseline in a wider type, since its own roundings may exceed the tolerance.
+
+        A task's own tolerance stands.
+        """
+        wide = None if self._reference or self.task.kernel.tolerance else self._widened()
+        return replace(self.comparator, want=wide).as_accurate(results) if wide else {}
 
     def comparable(self, results: Results, who: str) -> Results:
         if not self._reference:  # where the baseline writes nothing, the solution may write anything
