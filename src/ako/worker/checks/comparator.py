@@ -195,7 +195,7 @@ class Comparator:
         return differing
 
     def as_accurate(self, got: Results) -> dict[str, tuple[Errors, Errors]]:
-        """Return what `check` does if `got` is as accurate as the baseline, whose errors are roundings. Else nothing."""
+        """Return the errors as `check` does, or none if `got` is less accurate than a baseline that only rounds."""
         differing = {}
         for name, (model, want) in self._pairs.items():
             tensor, scale = _tensor(got[name]), self.scale(name)
