@@ -9,4 +9,5 @@ cp "$example/model.py" .
 export PYTHONPATH="$PWD/diffusers/src${PYTHONPATH:+:$PYTHONPATH}"
 ako scan --fusions -- python model.py
 flux=diffusers/src/diffusers/models/transformers/transformer_flux.py
-ako init attention --from "$flux:FluxAttnProcessor.__call__" --capture 'python model.py "$AKO_OUTPUT"'
+ako init attention --from "$flux:FluxAttnProcessor.__call__" --capture 'python model.py --compile "$AKO_OUTPUT"'
+cp "$example/HINTS.md" attention
