@@ -30,7 +30,7 @@ def review(wheels: Path, folder: Path, base: str, branch: str, address: str, cal
     failing = [one for one in result.get("kernels", []) if one["verdict"] in ("wrong", "slower", "unchecked")]
     judged = any(one["bench"] for one in result.get("kernels", []))
     outcome = failing[0]["verdict"] if failing else "passed" if judged else "not taken"
-    reasons = [f"{', '.join(one['kernels']) or one['name']}: {one['reason'][:200]}" for one in failing]
+    reasons = [f"{', '.join(one['kernels']) or one['name']}: {one['reason'][:400]}" for one in failing]
     reasons = reasons or [result.get("error", {}).get("message", "")]
     reasons += result.get("warnings", []) if result.get("command_failed") else []
     print(f"{address}, {base} to {branch}: {outcome}.", *reasons, flush=True)

@@ -18,3 +18,7 @@ reverted:
   - [0.8.7, 0.8.3, cross_entropy.py:LigerCrossEntropyFunction, "entry.apply(t(10, 96), ids(96, 10), None)"]
   # row offsets wrap at 2^31, and the gradient at a saturated maximum cancels to 0
   - [0.8.7, 0.8.3, softmax.py:LigerSoftmaxFunction, "entry.apply(g(10, 96))"]
+  # the gradient is not 0 where both distributions are equal
+  - [0.8.7, 0.8.3, tvd.py:LigerTVDLossFunction, "entry.apply(g(6, 100), t(6, 100))"]
+  # the backward pass of an image takes its width for a channel's size
+  - [0.8.7, 0.8.3, group_norm.py:LigerGroupNormFunction, "entry.apply(g(2, 6, 5, 8), g(6), g(6), 6, 3, 1e-6)"]
