@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -169,15 +169,19 @@ class Comparator:
             elif errors.norm > _MAX_BASELINE_ERROR and scale.dtype.is_floating_point:
                 raise Wrong(Check.ACCURACY, f"{name} has a relative L2 error of {errors.norm:.1e}")
 
+    def _unlike_baseline(self, got: Results) -> Iterator[tuple[str, torch.Tensor]]:
+        for name, (model, _) in self._pairs.items():
+            tensor = _tensor(got[name])
+            assert tensor is not None
+            if not same_bits(tensor, model):
+                yield name, tensor
+
     def check(self, got: Results, strides: bool) -> dict[str, tuple[Errors, Errors]]:
         """Raise Wrong unless `got` is right. Returns its errors and the baseline's, for the floats that differ."""
         require_same_form(got, self.baseline, strides)
         differing = {}
-        for name, (model, want) in self._pairs.items():
-            tensor, scale = _tensor(got[name]), self.scale(name)
-            assert tensor is not None
-            if same_bits(tensor, model):
-                continue
+        for name, tensor in self._unlike_baseline(got):
+            (model, want), scale = self._pairs[name], self.scale(name)
             if self.kernel.exact:
                 _require_exact(name, tensor, model)
                 continue
@@ -197,11 +201,8 @@ class Comparator:
     def as_accurate(self, got: Results) -> dict[str, tuple[Errors, Errors]]:
         """Return the errors as `check` does, or none if `got` is less accurate than a baseline that only rounds."""
         differing = {}
-        for name, (model, want) in self._pairs.items():
-            tensor, scale = _tensor(got[name]), self.scale(name)
-            assert tensor is not None
-            if same_bits(tensor, model):
-                continue
+        for name, tensor in self._unlike_baseline(got):
+            (model, want), scale = self._pairs[name], self.scale(name)
             if scale.codes or not scale.dtype.is_floating_point or want.shape != model.shape:
                 return {}
             errors, theirs = differing[name] = measure(tensor, want, scale), measure(model, want, scale)
