@@ -17,7 +17,7 @@ vary: [{batch: [1, 256]}, {longest: [1, 16384]}]
 pools: [k_cache, v_cache]
 tune:
   BLOCK: [32, 64, 128]
-  PROGRAMS: [264, 528, 1056, 2112]
+  PROGRAMS: [264, 528, 1056, 2112, 4224]
   _attend.num_warps: [2, 4, 8]
   _attend.num_stages: [2, 3, 5]
 peers:

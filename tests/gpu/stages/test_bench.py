@@ -98,6 +98,18 @@ def test_an_input_too_big_to_compare_is_skipped_and_the_others_run():
     assert big["skipped"] == "checking it does not fit the GPU's memory" and small["correct"]
 
 
+def test_memory_that_others_hold_does_not_excuse_the_largest_input():
+    """Taking the memory would fail the tests that run beside this one, so the harness only makes it look taken."""
+    task = from_corpus("rmsnorm wraps its offsets at 2^31")
+    crowded = """
+total = torch.cuda.mem_get_info()[1]
+torch.cuda.set_per_process_memory_fraction(4e9 / total)
+torch.cuda.mem_get_info = lambda device=None: (int(4e9), total)
+"""
+    (task / "harness.py").write_text((task / "harness.py").read_text() + crowded)
+    assert ako("bench", task, "--full", "--json", status=1).missing == {("memory_in_use", "environment")}
+
+
 def test_a_gain_from_overlapping_itself_shows_only_in_isolation():
     task = from_corpus("rmsnorm divides by the root")
     source = (task / "input/kernel.py").read_text().replace("BLOCK=triton", "launch_pdl=True, BLOCK=triton")

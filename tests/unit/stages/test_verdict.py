@@ -66,6 +66,7 @@ def test_timings(intervals, weights, verdict):
         ("generated", "time_budget", "environment", True, False),
         ("generated", "unsupported_api", "environment", False, False),
         ("oversized", "out_of_memory", "solution", True, True),
+        ("oversized", "memory_in_use", "environment", True, False),
         ("sanitizer", "tool_missing", "environment", True, True),
         ("sanitizer", "tool_failed", "environment", False, False),
     ],

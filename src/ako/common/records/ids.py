@@ -210,6 +210,7 @@ class SkipReason(_Id):
     NOT_APPLICABLE = "not_applicable"
     NEEDS_GPU = "needs_gpu"
     OUT_OF_MEMORY = "out_of_memory"
+    MEMORY_IN_USE = "memory_in_use"  # by other processes, so it might fit at another time
     TOO_LARGE = "too_large"
     TOOL_MISSING = "tool_missing"
     TOOL_FAILED = "tool_failed"

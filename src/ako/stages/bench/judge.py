@@ -28,6 +28,7 @@ _HINTS: dict[SkipReason | None, str] = {
     SkipReason.NEEDS_GPU: "Run this on a GPU.",
     SkipReason.TOO_LARGE: "List its sizes under `vary`, or run this on a GPU.",
     SkipReason.OUT_OF_MEMORY: "Free the device's memory, or make the case smaller.",
+    SkipReason.MEMORY_IN_USE: "Run it again when the GPU is free; nvidia-smi lists the processes on it.",
     SkipReason.UNSUPPORTED_API: "Use a supported version of torch and Triton; `ako preflight` lists what is missing.",
     SkipReason.TIME_BUDGET: "Raise `budget` in ako.yaml, or give `vary` bounds.",
     SkipReason.NOT_RUN: "Narrow `vary` or `grid`, or have the harness raise NotImplementedError for such sizes.",

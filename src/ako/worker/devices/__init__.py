@@ -25,5 +25,8 @@ class Device(Protocol):
     def release(self, everything: bool = False) -> None:
         """Give back the memory of finished work, if it is enough for another run to miss it."""
 
+    def is_crowded(self) -> bool:
+        """Tell whether other processes hold more of its memory than a desktop or idle servers would."""
+
     def warm_up(self) -> None:
         """Bring the device to a steady speed."""

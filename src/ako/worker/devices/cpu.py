@@ -27,5 +27,8 @@ class CpuDevice:
     def release(self, everything: bool = False) -> None:
         pass
 
+    def is_crowded(self) -> bool:
+        return False
+
     def warm_up(self) -> None:
         pass

@@ -14,6 +14,7 @@ from ako.worker.faults import Skipped
 _HEAD_START_CYCLES = 150_000
 _STEADY = 0.01
 _MAX_IDLE_BYTES = 4 << 30
+_CONTEXT_BYTES = 2 << 30  # of this worker, and of the one that waits for the next run
 _LONGEST_WARM_UP = 1.0
 
 
@@ -43,6 +44,10 @@ class CudaDevice:
         if everything or torch.cuda.memory_reserved() > _MAX_IDLE_BYTES:
             gc.collect()
             torch.cuda.empty_cache()
+
+    def is_crowded(self) -> bool:
+        free, total = torch.cuda.mem_get_info()
+        return total - free - torch.cuda.memory_reserved() > total / 8 + _CONTEXT_BYTES
 
     def warm_up(self) -> None:
         """Spin until the clock has stopped rising. A GPU that was idle reads up to a quarter slow."""
