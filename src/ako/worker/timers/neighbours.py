@@ -13,12 +13,15 @@ from ako.worker.loading.sides import Side
 from ako.worker.timers.input_copies import InputCopies
 
 _MIN_COST = 0.01  # of the neighbours' time: a call that launches nothing costs nothing, and a ratio needs more
+_CONSUMED_SHARE = 1 / 8  # of the L2 cache's size
 
 
 class Neighbours:
-    """Each is one elementwise kernel. Neither moves more than the L2 cache holds, since no more could stay in it.
+    """Each is one elementwise kernel.
 
-    Like a residual addition, the producer reads two tensors of 16 bits, which displace a large result from the cache.
+    The producer writes no more than the L2 cache holds, since no more could stay in it. Like a residual addition, it
+    reads two tensors of 16 bits, which displace a large result from the cache. The consumer reads only the start of
+    the result: a GEMM waits for its first tiles, and fetches the others while it computes.
     """
 
     def __init__(self, copies: InputCopies) -> None:
@@ -33,7 +36,7 @@ class Neighbours:
             if is_dense(leaf) and leaf.is_cuda and trial.roles.get(name) != "pool"
         }
         self.consumed = max(sizes, key=sizes.__getitem__, default="")  # the name of the largest result
-        words = max(min(sizes.get(self.consumed, 0), limit) // 4, 1)
+        words = max(min(sizes.get(self.consumed, 0), int(limit * _CONSUMED_SHARE)) // 4, 1)
         self._stand_in = torch.empty(words, dtype=torch.int32, device="cuda").random_()
         self._sink = torch.bitwise_not(self._stand_in)
 
