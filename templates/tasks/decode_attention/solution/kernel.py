@@ -1,3 +1,5 @@
+import functools
+
 import torch
 import triton
 import triton.language as tl
@@ -65,13 +67,37 @@ def decode_attention(
     assert dim in (16, 32, 64, 128, 256) and heads % kv_heads == 0, "whole groups of heads, a power of two wide"
     out = torch.empty_like(q)
     # The lengths stay on the GPU, so the batch alone decides how many splits it takes to fill the GPU.
-    PROGRAMS, group = 1056, heads // kv_heads
-    splits = min(triton.cdiv(PROGRAMS, max(batch, 1) * kv_heads), 64)
+    tuned, group = _tuned(q.device, triton.next_power_of_2(batch), heads, dim, kv_heads, q.dtype), heads // kv_heads
+    splits = min(triton.cdiv(tuned.get("PROGRAMS", 1056), max(batch, 1) * kv_heads), 64)
     parts = torch.empty(batch, heads, splits, dim, device=q.device, dtype=torch.float32)
     logs = torch.empty(batch, heads, splits, device=q.device, dtype=torch.float32)
     _attend[(kv_heads, splits, batch)](
         q, k_cache, v_cache, indptr, indices, parts, logs, dim**-0.5 * LOG2_E,
-        kv_heads, group, max(triton.next_power_of_2(group), 16), dim, BLOCK=64, num_warps=4, num_stages=3,
+        kv_heads, group, max(triton.next_power_of_2(group), 16), dim, BLOCK=tuned.get("BLOCK", 64),
+        num_warps=tuned.get("_attend.num_warps", 4), num_stages=tuned.get("_attend.num_stages", 3),
     )  # fmt: skip
     _merge[(batch * heads,)](parts, logs, out, splits, triton.next_power_of_2(splits), dim)
     return out
+
+
+# Written by `ako tune`: the fastest settings, by GPU model and by the shape given to _tuned.
+_TUNED = {
+    "NVIDIA H100 80GB HBM3": {
+        (1, 32, 128, 8, torch.bfloat16): {
+            "BLOCK": 32, "PROGRAMS": 264, "_attend.num_warps": 4, "_attend.num_stages": 5,
+        },
+        (16, 32, 128, 8, torch.bfloat16): {
+            "BLOCK": 128, "PROGRAMS": 1056, "_attend.num_warps": 4, "_attend.num_stages": 2,
+        },
+        (64, 32, 128, 8, torch.bfloat16): {
+            "BLOCK": 128, "PROGRAMS": 528, "_attend.num_warps": 4, "_attend.num_stages": 5,
+        },
+    },
+}  # fmt: skip
+
+
+@functools.cache
+def _tuned(device, *shape):
+    """Any other GPU or shape gets no settings, and so keeps the defaults."""
+    gpu = torch.cuda.get_device_properties(device).name if device.type == "cuda" else device.type
+    return _TUNED.get(gpu, {}).get(shape, {})

@@ -1,5 +1,7 @@
 """A pair is one token with one of its experts, numbered by its place in `ids`."""
 
+import functools
+
 import torch
 import triton
 import triton.language as tl
@@ -90,7 +92,9 @@ def fused_moe(
     activated, results, out = x.new_empty(pairs, inner), x.new_empty(pairs, hidden), torch.empty_like(x)
     _sort[(experts,)](ids, order, bounds, pairs, BLOCK=2048)
 
-    BLOCK_M, BLOCK_N, BLOCK_K = 64 if pairs > 16 * experts else 16, 64, 64
+    tuned = _tuned(x.device, triton.next_power_of_2(tokens), experts, top_k, hidden, inner, x.dtype)
+    BLOCK_M = tuned.get("BLOCK_M", 64 if pairs > 16 * experts else 16)
+    BLOCK_N, BLOCK_K = tuned.get("BLOCK_N", 64), tuned.get("BLOCK_K", 64)
     tiles = pairs // BLOCK_M + min(experts, pairs)  # the most that any routing can need
     padded = triton.next_power_of_2(experts)
     # Without a gate there is one sum, and so room for twice the columns.
@@ -101,7 +105,24 @@ def fused_moe(
         n, k = target.shape[1], a.shape[1]
         _project[(tiles * triton.cdiv(n, block_n),)](
             a, w, target, order, bounds, experts, n, k, top_k, gated, padded, BLOCK_M, block_n, BLOCK_K,
-            num_warps=4, num_stages=4,
+            num_warps=tuned.get("_project.num_warps", 4), num_stages=tuned.get("_project.num_stages", 4),
         )  # fmt: skip
     _combine[(tokens, triton.cdiv(hidden, 1024))](results, weights, ids, out, experts, hidden, top_k, BLOCK=1024)
     return out
+
+
+# Written by `ako tune`: the fastest settings, by GPU model and by the shape given to _tuned.
+_TUNED = {
+    "NVIDIA H100 80GB HBM3": {
+        (4096, 128, 8, 2048, 768, torch.bfloat16): {
+            "BLOCK_M": 128, "BLOCK_N": 128, "BLOCK_K": 64, "_project.num_warps": 8, "_project.num_stages": 4,
+        },
+    },
+}  # fmt: skip
+
+
+@functools.cache
+def _tuned(device, *shape):
+    """Any other GPU or shape gets no settings, and so keeps the defaults."""
+    gpu = torch.cuda.get_device_properties(device).name if device.type == "cuda" else device.type
+    return _TUNED.get(gpu, {}).get(shape, {})

@@ -43,7 +43,11 @@ def rmsnorm(x: torch.Tensor, weight: torch.Tensor, eps: float = 1e-6) -> torch.T
 
 
 # Written by `ako tune`: the fastest settings, by GPU model and by the shape given to _tuned.
-_TUNED = {}  # fmt: skip
+_TUNED = {
+    "NVIDIA H100 80GB HBM3": {
+        (2048, 1536, torch.bfloat16): {"ROWS": 2, "num_warps": 8, "EARLY": True, "REVERSE": True, "EVICT": True},
+    },
+}  # fmt: skip
 
 
 @functools.cache
