@@ -12,12 +12,16 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import torch
 import triton
 import yaml
 from running import ako, entry, succeeded
+
+from ako.system import machine
 
 EXAMPLES = Path(__file__).parents[1] / "examples/sglang"
 ENTRY = "python/sglang/srt/layers/moe/moe_runner/triton_utils/fused_moe.py:fused_experts_impl"
@@ -43,23 +47,36 @@ def replayed_us(call, reroute) -> float:
     return 1000 * milliseconds / (CALLS * REPLAYS)
 
 
-def sweep(task: Path, case: dict, configs: list[dict]) -> tuple[dict, float]:
-    """Compile and time one configuration after another. Returns the fastest, and the seconds that this took."""
+def sweep(task: Path, cases: list[dict], configs: list[dict]) -> tuple[list[dict], float, float]:
+    """Compile one configuration after another, and then time them.
+
+    Returns each case's fastest, and the seconds that the compiling and the timing took.
+    """
     from sglang.srt.layers.moe.moe_runner.triton_utils import override_config
 
     fused_moe, make_inputs = (entry(task / "harness.py", name) for name in ("fused_moe", "make_inputs"))
-    *_, ids = arguments = make_inputs("cuda", **case)
-    fused_moe(*arguments)  # SGLang builds its CUDA kernels here, outside the time
+    inputs = [make_inputs("cuda", **case) for case in cases]
+    for arguments in inputs:
+        fused_moe(*arguments)  # SGLang builds its CUDA kernels here, outside the time
 
-    def timed(config: dict) -> float:
-        try:
-            with override_config(config):
-                return replayed_us(lambda: fused_moe(*arguments), lambda: ids.add_(1).remainder_(case["experts"]))
-        except triton.OutOfResources:
-            return float("inf")
+    def fits(arguments: tuple, config: dict) -> bool:
+        with suppress(triton.OutOfResources), override_config(config):
+            fused_moe(*arguments)
+            return True
+        return False
+
+    def timed(arguments: tuple, config: dict) -> float:
+        _, w1, *_, ids = arguments
+        with override_config(config):
+            return replayed_us(lambda: fused_moe(*arguments), lambda: ids.add_(1).remainder_(len(w1)))
 
     started = time.perf_counter()
-    return min(configs, key=timed), time.perf_counter() - started
+    compiled = [(arguments, [config for config in configs if fits(arguments, config)]) for arguments in inputs]
+    compiling = time.perf_counter() - started
+    with machine.gpu_lock(print):
+        started = time.perf_counter()
+        winners = [min(fitting, key=partial(timed, arguments)) for arguments, fitting in compiled]
+        return winners, compiling, time.perf_counter() - started
 
 
 def loaded_by_sglang(case: dict) -> dict:
@@ -100,9 +117,9 @@ def main() -> None:
         print(f"ako tune: {ours:.0f} s", *(choice["config"] for choice in tuning["choices"]), sep="\n  ")
 
         os.environ["TRITON_CACHE_DIR"] = f"{scratch}/sweep"
-        winners, seconds = zip(*(sweep(task, case, configs) for case in cases), strict=True)
-        print(f"the sweep: {sum(seconds):.0f} s", *winners, sep="\n  ")
-        print(f"{len(configs)} configurations for {len(cases)} batch sizes; ratio {sum(seconds) / ours:.1f}")
+        winners, compiling, timing = sweep(task, cases, configs)
+        print(f"the sweep: {compiling:.0f} s to compile, {timing:.0f} s to time", *winners, sep="\n  ")
+        print(f"{len(configs)} configurations for {len(cases)} batch sizes; ratio {(compiling + timing) / ours:.1f}")
         torch.cuda.empty_cache()
 
         os.environ["TRITON_CACHE_DIR"] = f"{scratch}/ako"
