@@ -151,14 +151,12 @@ def group_norm_silu(
 _TUNED = {
     "NVIDIA H100 80GB HBM3": {
         (8192, 3072, 32, 1, torch.bfloat16): {
-            "BLOCK": 4096, "LAG_MB": 18, "num_warps": 4, "maxnreg": 56, "REVERSE": False,
+            "BLOCK": 4096, "LAG_MB": 18, "num_warps": 4, "maxnreg": 48, "REVERSE": True,
         },
         (8192, 6144, 32, 1, torch.bfloat16): {
-            "BLOCK": 4096, "LAG_MB": 18, "num_warps": 4, "maxnreg": 56, "REVERSE": True,
+            "BLOCK": 4096, "LAG_MB": 14, "num_warps": 4, "maxnreg": 56, "REVERSE": True,
         },
-        (32, 3072, 32, 1, torch.bfloat16): {
-            "BLOCK": 4096, "num_warps": 16, "maxnreg": 56, "REVERSE": False,
-        },
+        (32, 3072, 32, 1, torch.bfloat16): {"BLOCK": 4096, "num_warps": 16, "maxnreg": 56, "REVERSE": False},
         (16384, 3072, 32, 1, torch.bfloat16): {
             "BLOCK": 4096, "LAG_MB": 14, "num_warps": 4, "maxnreg": 56, "REVERSE": True,
         },

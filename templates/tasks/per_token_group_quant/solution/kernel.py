@@ -57,7 +57,8 @@ def quantize(x: torch.Tensor, codes: torch.Tensor, scales: torch.Tensor, group: 
 # Written by `ako tune`: the fastest settings, by GPU model and by the shape given to _tuned.
 _TUNED = {
     "NVIDIA H100 80GB HBM3": {
-        (8192, 7168, 128, torch.bfloat16): {"ROWS": 1, "GROUPS": 32, "num_warps": 8, "REVERSE": True, "EVICT": True},
+        (8192, 7168, 128, torch.bfloat16): {"ROWS": 1, "GROUPS": 32, "num_warps": 8, "REVERSE": True, "EVICT": False},
+        (128, 7168, 128, torch.bfloat16): {"ROWS": 1, "GROUPS": 8, "num_warps": 1, "REVERSE": False, "EVICT": True},
     },
 }  # fmt: skip
 

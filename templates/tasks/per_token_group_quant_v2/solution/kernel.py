@@ -76,13 +76,16 @@ def quantize(
 _TUNED = {
     "NVIDIA H100 80GB HBM3": {
         (8192, 7168, 128, True, torch.bfloat16): {
-            "ROWS": 4, "GROUPS": 4, "num_warps": 4, "REVERSE": True, "EVICT": True,
+            "ROWS": 1, "GROUPS": 4, "num_warps": 1, "REVERSE": True, "EVICT": False,
         },
         (128, 7168, 128, False, torch.bfloat16): {
             "ROWS": 4, "GROUPS": 4, "num_warps": 2, "REVERSE": False, "EVICT": True,
         },
         (8192, 7168, 128, False, torch.bfloat16): {
-            "ROWS": 4, "GROUPS": 8, "num_warps": 8, "REVERSE": True, "EVICT": True,
+            "ROWS": 4, "GROUPS": 4, "num_warps": 4, "REVERSE": True, "EVICT": False,
+        },
+        (128, 7168, 128, True, torch.bfloat16): {
+            "ROWS": 1, "GROUPS": 8, "num_warps": 2, "REVERSE": False, "EVICT": True,
         },
     },
 }  # fmt: skip

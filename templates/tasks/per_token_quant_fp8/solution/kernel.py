@@ -41,7 +41,7 @@ def quantize(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 _TUNED = {
     "NVIDIA H100 80GB HBM3": {
         (512, 4096, torch.bfloat16): {"num_warps": 4, "REVERSE": False, "EVICT": True},
-        (8192, 7168, torch.bfloat16): {"num_warps": 16, "REVERSE": True, "EVICT": True},
+        (8192, 7168, torch.bfloat16): {"num_warps": 8, "REVERSE": True, "EVICT": False},
     },
 }  # fmt: skip
 

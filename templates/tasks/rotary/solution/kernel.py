@@ -46,12 +46,13 @@ def rotary(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tenso
 # Written by `ako tune`: the fastest settings, by GPU model and by the shape given to _tuned.
 _TUNED = {
     "NVIDIA H100 80GB HBM3": {
-        (8192, 24, 128, torch.bfloat16): {"TOKENS": 4, "HEADS": 4, "num_warps": 4, "REVERSE": True, "EVICT": True},
-        (8192, 48, 128, torch.bfloat16): {"TOKENS": 4, "HEADS": 8, "num_warps": 4, "REVERSE": True, "EVICT": True},
-        (16384, 24, 128, torch.bfloat16): {"TOKENS": 1, "HEADS": 8, "num_warps": 4, "REVERSE": True, "EVICT": True},
-        (8192, 30, 128, torch.bfloat16): {"TOKENS": 1, "HEADS": 16, "num_warps": 2, "REVERSE": False, "EVICT": True},
-        (32768, 12, 128, torch.bfloat16): {"TOKENS": 4, "HEADS": 8, "num_warps": 4, "REVERSE": True, "EVICT": True},
+        (8192, 24, 128, torch.bfloat16): {"TOKENS": 2, "HEADS": 8, "num_warps": 8, "REVERSE": False, "EVICT": True},
+        (8192, 48, 128, torch.bfloat16): {"TOKENS": 1, "HEADS": 16, "num_warps": 4, "REVERSE": True, "EVICT": False},
+        (16384, 24, 128, torch.bfloat16): {"TOKENS": 2, "HEADS": 8, "num_warps": 8, "REVERSE": True, "EVICT": False},
+        (8192, 30, 128, torch.bfloat16): {"TOKENS": 1, "HEADS": 32, "num_warps": 8, "REVERSE": True, "EVICT": False},
+        (32768, 12, 128, torch.bfloat16): {"TOKENS": 1, "HEADS": 16, "num_warps": 8, "REVERSE": True, "EVICT": False},
         (32768, 24, 128, torch.bfloat16): {"TOKENS": 2, "HEADS": 8, "num_warps": 2, "REVERSE": True, "EVICT": False},
+        (32, 24, 128, torch.bfloat16): {"TOKENS": 2, "HEADS": 8, "num_warps": 8, "REVERSE": False, "EVICT": True},
     },
 }  # fmt: skip
 

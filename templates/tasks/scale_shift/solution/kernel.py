@@ -45,11 +45,11 @@ def scale_shift(x: torch.Tensor, scale: torch.Tensor, shift: torch.Tensor) -> to
 _TUNED = {
     "NVIDIA H100 80GB HBM3": {
         (8192, 3072, torch.bfloat16): {"ROWS": 8, "BLOCK": 256, "num_warps": 8, "REVERSE": False, "EVICT": True},
-        (8192, 6144, torch.bfloat16): {"ROWS": 2, "BLOCK": 1024, "num_warps": 4, "REVERSE": True, "EVICT": True},
+        (8192, 6144, torch.bfloat16): {"ROWS": 1, "BLOCK": 1024, "num_warps": 4, "REVERSE": True, "EVICT": False},
         (32, 3072, torch.bfloat16): {"ROWS": 2, "BLOCK": 1024, "num_warps": 8, "REVERSE": False, "EVICT": False},
-        (16384, 3072, torch.bfloat16): {"ROWS": 8, "BLOCK": 256, "num_warps": 4, "REVERSE": True, "EVICT": True},
-        (8192, 3840, torch.bfloat16): {"ROWS": 8, "BLOCK": 256, "num_warps": 4, "REVERSE": True, "EVICT": True},
-        (32768, 1536, torch.bfloat16): {"ROWS": 8, "BLOCK": 256, "num_warps": 4, "REVERSE": True, "EVICT": True},
+        (16384, 3072, torch.bfloat16): {"ROWS": 2, "BLOCK": 1024, "num_warps": 4, "REVERSE": True, "EVICT": False},
+        (8192, 3840, torch.bfloat16): {"ROWS": 4, "BLOCK": 256, "num_warps": 4, "REVERSE": False, "EVICT": True},
+        (32768, 1536, torch.bfloat16): {"ROWS": 2, "BLOCK": 512, "num_warps": 2, "REVERSE": True, "EVICT": False},
         (32768, 3072, torch.bfloat16): {"ROWS": 2, "BLOCK": 1024, "num_warps": 4, "REVERSE": True, "EVICT": True},
     },
 }  # fmt: skip
