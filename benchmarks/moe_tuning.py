@@ -6,14 +6,15 @@ Targets: a fifth of the sweep's time, winners within 1% of the sweep's, and a fi
 import argparse
 import itertools
 import json
+import multiprocessing
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -47,35 +48,50 @@ def replayed_us(call, reroute) -> float:
     return 1000 * milliseconds / (CALLS * REPLAYS)
 
 
-def sweep(task: Path, cases: list[dict], configs: list[dict]) -> tuple[list[dict], float, float]:
-    """Compile one configuration after another, and then time them.
-
-    Returns each case's fastest, and the seconds that the compiling and the timing took.
-    """
+def compiled(task: Path, cases: list[dict], configs: list[dict]) -> tuple[list[list[dict]], float]:
+    """Compile one configuration after another. Returns those that fit, for each case, and the seconds that it took."""
     from sglang.srt.layers.moe.moe_runner.triton_utils import override_config
 
     fused_moe, make_inputs = (entry(task / "harness.py", name) for name in ("fused_moe", "make_inputs"))
-    inputs = [make_inputs("cuda", **case) for case in cases]
-    for arguments in inputs:
+    fitting, seconds = [], 0.0
+    for case in cases:
+        arguments = make_inputs("cuda", **case)
         fused_moe(*arguments)  # SGLang builds its CUDA kernels here, outside the time
+        fitting.append([])
+        started = time.perf_counter()
+        for config in configs:
+            with suppress(triton.OutOfResources), override_config(config):
+                fused_moe(*arguments)
+                fitting[-1].append(config)
+        seconds += time.perf_counter() - started
+    return fitting, seconds
 
-    def fits(arguments: tuple, config: dict) -> bool:
-        with suppress(triton.OutOfResources), override_config(config):
-            fused_moe(*arguments)
-            return True
-        return False
 
-    def timed(arguments: tuple, config: dict) -> float:
-        _, w1, *_, ids = arguments
+def fastest(task: Path, case: dict, configs: list[dict]) -> dict:
+    from sglang.srt.layers.moe.moe_runner.triton_utils import override_config
+
+    fused_moe, make_inputs = (entry(task / "harness.py", name) for name in ("fused_moe", "make_inputs"))
+    *_, ids = arguments = make_inputs("cuda", **case)
+
+    def timed(config: dict) -> float:
         with override_config(config):
-            return replayed_us(lambda: fused_moe(*arguments), lambda: ids.add_(1).remainder_(len(w1)))
+            return replayed_us(lambda: fused_moe(*arguments), lambda: ids.add_(1).remainder_(case["experts"]))
 
-    started = time.perf_counter()
-    compiled = [(arguments, [config for config in configs if fits(arguments, config)]) for arguments in inputs]
-    compiling = time.perf_counter() - started
+    return min(configs, key=timed)
+
+
+def sweep(task: Path, cases: list[dict], configs: list[dict], jobs: int) -> tuple[list[dict], float, float]:
+    """Return each case's fastest configuration, and the seconds of compiling and of timing.
+
+    The jobs share the compiling out, and their seconds are added up: SGLang's script has one process for a GPU.
+    """
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+        shares = [pool.submit(compiled, task, cases, configs[job::jobs]) for job in range(jobs)]
+        compiling = sum(share.result()[1] for share in shares)
+    fitting, _ = compiled(task, cases, configs)  # from Triton's cache
     with machine.gpu_lock(print):
         started = time.perf_counter()
-        winners = [min(fitting, key=partial(timed, arguments)) for arguments, fitting in compiled]
+        winners = [fastest(task, case, found) for case, found in zip(cases, fitting, strict=True)]
         return winners, compiling, time.perf_counter() - started
 
 
@@ -98,6 +114,7 @@ def compare(task: Path, file: str, theirs: dict[int, dict]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sglang", nargs="?", default="1.0.1", help="a version or a wheel; it needs sglang-kernel")
+    parser.add_argument("--jobs", type=int, default=1, help="processes for the sweep's compiling; their times add up")
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     with tempfile.TemporaryDirectory() as scratch:
@@ -117,7 +134,7 @@ def main() -> None:
         print(f"ako tune: {ours:.0f} s", *(choice["config"] for choice in tuning["choices"]), sep="\n  ")
 
         os.environ["TRITON_CACHE_DIR"] = f"{scratch}/sweep"
-        winners, compiling, timing = sweep(task, cases, configs)
+        winners, compiling, timing = sweep(task, cases, configs, options.jobs)
         print(f"the sweep: {compiling:.0f} s to compile, {timing:.0f} s to time", *winners, sep="\n  ")
         print(f"{len(configs)} configurations for {len(cases)} batch sizes; ratio {(compiling + timing) / ours:.1f}")
         torch.cuda.empty_cache()
