@@ -15,5 +15,5 @@ def test_a_template_passes_the_full_check(name):
     assert all(case["tflops"] < case["peak_tflops"] < 5000 for case in result["cases"] if case["tflops"])
     faults = [finding["mutation"] for finding in result["findings"] if "AssertionError" not in finding["reason"]]
     # These baselines add terms of both signs, and by some seeds extreme values cancel past the tolerance.
-    extremes = mutations.VALUES if name in ("fp8_gemm", "fused_moe", "group_norm_silu") else ()
+    extremes = mutations.VALUES if name in ("cuda_fp8_gemm", "fp8_gemm", "fused_moe", "group_norm_silu") else ()
     assert len(faults) < 10 and all(fault in extremes for fault in faults), faults
