@@ -60,6 +60,7 @@ def test_timings(intervals, weights, verdict):
         ("grid", "fails", "baseline", True, True),
         ("grid", "out_of_memory", "baseline", True, True),
         ("grid", "out_of_memory", "environment", False, False),
+        ("grid", "memory_in_use", "environment", False, False),
         ("generated", "declined", "harness", True, True),
         ("generated", "needs_gpu", "baseline", True, True),
         ("generated", "needs_gpu", "solution", True, False),

@@ -14,7 +14,6 @@ from ako.common.stats import Estimate
 NOT_RUN = Skip(SkipReason.NOT_RUN, "environment", "the run ended before it")
 # The limits of a machine. They excuse an input other than a case, unless only the solution meets them.
 _LIMITS = (SkipReason.NEEDS_GPU, SkipReason.TOO_LARGE, SkipReason.OUT_OF_MEMORY, SkipReason.TOOL_MISSING)
-_CUT_SHORT = (SkipReason.TIME_BUDGET, SkipReason.MEMORY_IN_USE)
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,9 @@ def _is_excused(run: Run, spec: InputSpec, skip: Skip) -> bool:
         return False
     if skip.reason in (SkipReason.FAILS, SkipReason.DECLINED, SkipReason.NOT_APPLICABLE):
         return True  # the baseline does not get the input right, so the solution need not
-    if skip.reason in _CUT_SHORT or (skip.cause == "solution" and spec.mutation != Mutation.PAST_INT32):
+    if skip.reason == SkipReason.MEMORY_IN_USE:
+        return not run.full and spec.origin != "grid"
+    if skip.reason == SkipReason.TIME_BUDGET or (skip.cause == "solution" and spec.mutation != Mutation.PAST_INT32):
         return not run.full
     if skip.reason == SkipReason.OUT_OF_MEMORY and spec.origin == "grid":
         return skip.cause != "environment"  # both sides may fit, and only the check does not

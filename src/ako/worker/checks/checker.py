@@ -75,7 +75,7 @@ class Checker:
                     wrong = Wrong(Check.OUT_OF_MEMORY, "it ran out of memory, and the baseline does not")
                     wrong.failure = replace(wrong.failure, probe=spec)
                     raise wrong
-        if _out_of_memory(outcome) and spec.origin == "generated" and task.device.is_crowded():
+        if _out_of_memory(outcome) and spec.origin != "case" and task.device.is_crowded():
             message = "it does not fit the memory that other processes leave on the GPU"
             outcome = Outcome(spec, Skip(SkipReason.MEMORY_IN_USE, "environment", message))
         if spec.origin != "case":  # the first table need not wait for it
