@@ -55,6 +55,11 @@ def paired(before: Sequence[float], after: Sequence[float], alpha: float = ALPHA
     return Estimate(math.exp(centre), math.exp(centre - half), math.exp(centre + half))
 
 
+def reaching(estimate: Estimate, other: Estimate) -> Estimate:
+    """Return an estimate with its interval widened just enough to meet that of another."""
+    return Estimate(estimate.speedup, min(estimate.low, other.high), max(estimate.high, other.low))
+
+
 def trimmed_mean(values: Sequence[float]) -> tuple[float, float, int]:
     """Return the mean without the lowest and the highest fifth, its standard error, and its degrees of freedom."""
     ordered, cut = sorted(values), len(values) // 5

@@ -123,6 +123,15 @@ def test_a_gain_from_overlapping_itself_shows_only_in_isolation():
     assert second["isolated_us"]["solution"] == pytest.approx(first["solution_us"], rel=0.2)
 
 
+def test_a_gain_that_rests_on_what_the_cache_holds_is_not_called_faster():
+    task = from_corpus("rmsnorm divides by the root")
+    configure(task, cases=[{"rows": 8192, "hidden": 1536, "dtype": "bfloat16"}])
+    last_rows_first = "(tl.num_programs(0) - 1 - tl.program_id(0))"
+    source = (task / "input/kernel.py").read_text()
+    (task / "solution/kernel.py").write_text(source.replace("tl.program_id(0)", last_rows_first))
+    assert ako("bench", task, "--json").json["verdict"] in ("unclear", "same")
+
+
 def test_a_launch_outside_the_graph_does_not_make_a_side_look_faster():
     """On Hopper, a call of cuBLAS shortens the gaps in the graphs that follow."""
     gemm = "    if not torch.cuda.is_current_stream_capturing():\n        SQUARE @ SQUARE\n    for _"

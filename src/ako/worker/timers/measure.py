@@ -22,6 +22,7 @@ Timer = GraphTimer | eager.CuptiTimer | eager.WallTimer
 BUDGET_SECONDS = {"quick": 1.5, "cases": 6.0, "full": 6.0}
 _BRIEF_SECONDS = 0.5
 _EAGER_CALLS = 16
+_SURELY_CACHED = 1 / 4  # of the L2 cache's size
 
 
 def timer_for(trial: TimedTrial, sides: list[Side]) -> Timer:
@@ -38,6 +39,13 @@ def sample(timer: Timer, side: Side, isolated: bool = False) -> float:
     trial = timer.copies.trial
     trial.task.channel.running(side.name, f"timing {label(trial.spec.case)}", trial.spec)
     return timer.sample(side, isolated)
+
+
+def may_be_cold(timer: Timer) -> bool:
+    """Tell whether the activations are so large that it depends on the real neighbours how much of them is cached."""
+    task = timer.copies.trial.task
+    size = timer.copies.activations.shape[1]
+    return task.job.in_context(task.device.name) and size > _SURELY_CACHED * cuda.cache_bytes()
 
 
 def _launch_costs(timer: Timer, times: dict[str, float]) -> dict[str, float]:
@@ -71,7 +79,20 @@ def _paired(
     task = timer.copies.trial.task
     task.device.warm_up()
     contenders = {side.name: functools.partial(sample, timer, side) for side in sides}
-    return sampling.paired(contenders, "solution", timer.method, timer.pdl_launches, task.job.seed, cases, seconds)
+    launches, seed = timer.pdl_launches, task.job.seed
+    return sampling.paired(
+        contenders, "solution", timer.method, launches, seed, cases, seconds, may_be_cold=may_be_cold(timer)
+    )
+
+
+def _explain_unclear(timer: Timer, estimate: stats.Estimate) -> None:
+    trial, launches = timer.copies.trial, timer.pdl_launches
+    differs_in_pdl = launches.get("baseline") != launches.get("solution")
+    if stats.classify(estimate) == "unclear" and (differs_in_pdl or may_be_cold(timer)):
+        cause = "what PDL costs beside a model's kernels" if differs_in_pdl else "activations that a model leaves cold"
+        trial.task.channel.note(
+            f"The interval of {label(trial.spec.case)} allows for {cause}. `ako bench --in-model` measures that."
+        )
 
 
 def measure(task: LoadedTask, case: Case, cases: int) -> Timing:
@@ -79,6 +100,7 @@ def measure(task: LoadedTask, case: Case, cases: int) -> Timing:
     with trial.blamed(), sampling.gc_disabled():
         timer, copy_gbps, launch_us = timer_for(trial, sides), None, {}
         samples, estimates = _paired(timer, sides, cases, BUDGET_SECONDS[job.depth])
+        _explain_unclear(timer, estimates["baseline"])
         isolated = {side.name: median(samples[side.name]) for side in (task.baseline, task.solution)}
         if job.in_context(task.device.name):
             isolated = {side.name: sample(timer, side, isolated=True) for side in (task.baseline, task.solution)}

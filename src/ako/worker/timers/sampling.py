@@ -1,5 +1,6 @@
 """Takes paired samples in random order, until the verdicts are clear or the budget ends."""
 
+import functools
 import gc
 import math
 import random
@@ -15,6 +16,7 @@ LOOKS = (6, 12, 24, 48)
 # The relative error that all samples of a run share, by method: where the code lies in memory, for one.
 _RESOLUTION = {"graph": 0.002, "cupti": 0.005, "wall": 0.02}
 _PDL_ERROR_US = 1.0  # by how much a launch with PDL can cost a model more than it costs between two elementwise kernels
+_LONG_CALL_US = 2000.0  # filling the whole cache takes about 1% of this
 
 
 @contextmanager
@@ -28,7 +30,7 @@ def gc_disabled() -> Iterator[None]:
 
 
 def paired(
-    contenders: Mapping[str, Callable[[], float]],
+    contenders: Mapping[str, Callable[..., float]],
     tested: str,
     method: str,
     pdl_launches: Mapping[str, float],
@@ -36,10 +38,13 @@ def paired(
     cases: int,
     seconds: float,
     looks: Sequence[int] = LOOKS,
+    may_be_cold: bool = False,
 ) -> tuple[Samples, dict[str, stats.Estimate]]:
     """Return each contender's samples, and the speedup of the one called `tested` over each other.
 
-    `pdl_launches` gives the launches with PDL in one call of each contender that has been sampled.
+    `pdl_launches` gives the launches with PDL in one call of each contender that has been sampled. If the
+    activations `may_be_cold` in a model, the contenders are also called with `isolated=True`, and the intervals allow
+    for that outcome.
     """
 
     def shared_error(name: str) -> float:
@@ -63,4 +68,8 @@ def paired(
         decided = all(stats.classify(estimate) != "unclear" for estimate in estimates.values())
         if decided or 2 * (time.perf_counter() - started) > seconds:
             break
+    if may_be_cold and estimates and median(samples[tested]) < _LONG_CALL_US:
+        isolated = {name: functools.partial(sample, isolated=True) for name, sample in contenders.items()}
+        _, cold = paired(isolated, tested, method, pdl_launches, seed, cases, seconds, looks[:1])
+        estimates = {name: stats.reaching(estimate, cold[name]) for name, estimate in estimates.items()}
     return samples, estimates

@@ -101,14 +101,14 @@ class Final:
             self._verified.add(identity("", config))
         return passed
 
-    def _sample(self, config: Config | None) -> float:
+    def _sample(self, config: Config | None, isolated: bool = False) -> float:
         task = self._task
         with self._tunable.using(self._group, config):
             try:
                 if not self._timers:
                     trials = [TimedTrial(task, case) for case in self._group.cases]
                     self._timers = [measure.timer_for(trial, [task.solution]) for trial in trials]
-                return stats.geometric_mean(measure.sample(timer, task.solution) for timer in self._timers)
+                return stats.geometric_mean(measure.sample(timer, task.solution, isolated) for timer in self._timers)
             except Wrong as wrong:
                 self._timers = []  # it may have spoilt the inputs
                 self._reject(config, wrong)
@@ -120,8 +120,8 @@ class Final:
         """Time configurations in pairs. Returns each one's time, and the speedup of the first over the last."""
         task, pdl_launches = self._task, dict[str, float]()
 
-        def sample(index: int) -> float:
-            us = self._sample(configs[index])
+        def sample(index: int, isolated: bool = False) -> float:
+            us = self._sample(configs[index], isolated)
             pdl_launches[str(index)] = max(timer.pdl_launches.get(task.solution.name, 0) for timer in self._timers)
             return us
 
@@ -131,8 +131,9 @@ class Final:
             if not self._timers:
                 self._sample(configs[0])
             seconds = measure.BUDGET_SECONDS["quick"]
+            may_be_cold = configs[-1] is None and any(map(measure.may_be_cold, self._timers))  # only a verdict needs it
             samples, estimates = sampling.paired(
-                contenders, "0", self._timers[0].method, pdl_launches, task.job.seed, 1, seconds, looks
+                contenders, "0", self._timers[0].method, pdl_launches, task.job.seed, 1, seconds, looks, may_be_cold
             )
         return [median(times) for times in samples.values()], estimates.get(str(len(configs) - 1))
 
