@@ -1,7 +1,9 @@
 """A trial: one input with the baseline's results on it, against which calls of the solution are checked."""
 
+import functools
 import math
 import time
+import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -282,7 +284,8 @@ class Trial:
         quantised = any(tensor.is_floating_point() for tensor in self.arguments.tensors().values())
         if want is results and self.spec.mutation in mutations.VALUES and self._overflowed(results):
             raise Wrong(Check.VALUE, "it gives an infinity, and there is no reference to tell whether that is right")
-        comparator = Comparator(self.task.kernel, results, want, generated, quantised, self._widened)
+        widened = functools.partial(Trial._widened, weakref.proxy(self))  # a cycle would keep all its tensors
+        comparator = Comparator(self.task.kernel, results, want, generated, quantised, widened)
         comparator.check_baseline()
         return comparator
 

@@ -41,8 +41,9 @@ class CudaDevice:
         return torch.cat([torch.get_rng_state(), torch.cuda.get_rng_state()]).numpy().tobytes()
 
     def release(self, everything: bool = False) -> None:
-        if everything or torch.cuda.memory_reserved() > _MAX_IDLE_BYTES:
+        if everything or torch.cuda.memory_allocated() > _MAX_IDLE_BYTES:  # it is slow once a large host is imported
             gc.collect()
+        if everything or torch.cuda.memory_reserved() > _MAX_IDLE_BYTES:
             torch.cuda.empty_cache()
 
     def is_crowded(self) -> bool:

@@ -165,6 +165,7 @@ class Final:
             choice = replace(choice, before_us=times[1], verdict=stats.classify(estimate), **figures)  # type: ignore[arg-type]
         if choice.verdict not in ("faster", "correct"):
             return choice
+        self._timers = []  # the checks need their memory
         return replace(choice, config=winner) if self.passes_hard_inputs(winner) else None
 
     def run(self, choice: Choice, has_present: bool, deadline: float) -> Choice:

@@ -7,7 +7,7 @@ their keys. It watches which file the host asks for, and which entry it takes.
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -28,6 +28,7 @@ from ako.worker.tuning.tunable import Group, Tunable, snapshot
 
 _MARK = "ako_batch_size"
 _LARGEST_BATCH = 1 << 16
+_COARSE_STEP = 256
 _PINNED = [1 << power for power in range(14)]
 
 
@@ -135,6 +136,12 @@ class InJson(Tunable):
                 return dict(content)
         return None
 
+    def _taken(self, case: Case, path: str, sizes: Iterable[int]) -> int | None:
+        """Return the entry that a case takes from a file with these batch sizes."""
+        with self._holding(path, {str(size): {_MARK: size} for size in sizes if size > 0}):
+            marked = self._dicts(case, lambda value: isinstance(value, dict) and _MARK in value)
+        return marked[-1][_MARK] if marked else None  # the outermost function has the one that was chosen
+
     def _entry(self, case: Case) -> _Entry | str:
         """Return what a case looks up, or why it cannot be tuned."""
         defaults, asked = self._dicts(case, self._is_config), self._lookups.paths
@@ -143,13 +150,13 @@ class InJson(Tunable):
             return "it asks for no config file, or keeps the answer in a cache other than functools'"
         same_name = (other for other in asked if os.path.basename(other) == os.path.basename(path))
         content = next(filter(None, map(self._content, same_name)), {})
-        with self._holding(path, {str(size): {_MARK: size} for size in range(1, _LARGEST_BATCH + 1)}):
-            marked = self._dicts(case, lambda value: isinstance(value, dict) and _MARK in value)
-        if not marked:
+        # A file with every batch size takes long to write and to search, so narrow it down first.
+        coarse = self._taken(case, path, [*range(1, _LARGEST_BATCH + 1, _COARSE_STEP), *filter(is_size, case.values())])
+        size = coarse and self._taken(case, path, range(max(coarse - _COARSE_STEP, 1), coarse + _COARSE_STEP + 1))
+        if not size:
             return f"it does not take an entry of {os.path.basename(path)} by batch size"
         if not content and not defaults:
             return f"its default settings are not a dict with {', '.join(self.names)}"
-        size = marked[-1][_MARK]  # the outermost function has the one that was chosen
         config = content[str(min(_sizes(content), key=lambda other: abs(other - size)))] if content else defaults[0]
         return _Entry(path, size, config, content)
 
