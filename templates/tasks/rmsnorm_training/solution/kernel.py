@@ -1,3 +1,5 @@
+import functools
+
 import torch
 import triton
 import triton.language as tl
@@ -45,9 +47,26 @@ class RMSNorm(torch.autograd.Function):
     def backward(ctx, dy):
         x, weight, scales = ctx.saved_tensors
         rows, hidden = x.shape
-        PROGRAMS = 528
-        programs = min(PROGRAMS, triton.cdiv(rows, 2))
+        tuned = _tuned(x.device, triton.next_power_of_2(rows), hidden, x.dtype)
+        programs = min(tuned.get("PROGRAMS", 528), triton.cdiv(rows, 2))
         dx, parts = torch.empty_like(x), x.new_empty(programs, hidden, dtype=torch.float32)
-        block = triton.next_power_of_2(hidden)
-        _backward[(programs,)](dy.contiguous(), x, weight, scales, dx, parts, rows, hidden, BLOCK=block, num_warps=8)
+        _backward[(programs,)](
+            dy.contiguous(), x, weight, scales, dx, parts, rows, hidden,
+            BLOCK=triton.next_power_of_2(hidden), num_warps=tuned.get("_backward.num_warps", 8),
+        )  # fmt: skip
         return dx, parts.sum(0).to(weight.dtype), None
+
+
+# Written by `ako tune`: the fastest settings, by GPU model and by the shape given to _tuned.
+_TUNED = {
+    "NVIDIA H100 80GB HBM3": {
+        (4096, 4096, torch.bfloat16): {"PROGRAMS": 264, "_backward.num_warps": 8},
+    },
+}  # fmt: skip
+
+
+@functools.cache
+def _tuned(device, *shape):
+    """Any other GPU or shape gets no settings, and so keeps the defaults."""
+    gpu = torch.cuda.get_device_properties(device).name if device.type == "cuda" else device.type
+    return _TUNED.get(gpu, {}).get(shape, {})
