@@ -1,4 +1,4 @@
-"""Takes a JIT CUDA kernel and a Triton kernel of SGLang, and a file of vLLM's extension, from `init` to `report`.
+"""Takes JIT CUDA, Triton and ahead-of-time kernels of SGLang and vLLM from `init` to `report`.
 
 Target: each right edit is ported, each wrong one is `wrong`, and the generated tests and benchmarks run.
 """
@@ -89,6 +89,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sglang", type=Path, help="the wheel of SGLang 1.0.1")
     parser.add_argument("vllm", type=Path, help="the source archive of vLLM 0.36.0")
+    parser.add_argument("sgl_kernel", type=Path, help="an archive of SGLang's repository, whose wheel lacks csrc/")
     parser.add_argument("--only", choices=kernels, action="append")
     parser.add_argument("--keep", type=Path, help="a new folder in which to leave the hosts and tasks")
     options = parser.parse_args()

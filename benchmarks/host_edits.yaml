@@ -27,7 +27,19 @@ triton:
         return *parts[0], *parts[1]
   right: [merge_state.py, '(output_lse is not None,)', '\1 num_warps=1,']
   wrong: [merge_state.py, 'tl.maximum\(p_lse, s_lse\)', 'p_lse']
-extension:
+sgl_kernel:
+  host: sgl_kernel
+  from: python/sglang/kernels/aot/csrc/moe/moe_sum.cu:moe_sum
+  settings:
+    cases: [{tokens: 512}, {tokens: 4096}]
+    vary: [tokens]
+  harness: |
+    def make_inputs(device, tokens):
+        parts = torch.randn(tokens, 4, 2048, device=device).bfloat16()
+        return parts, parts.new_empty(tokens, 2048)
+  right: [moe_sum.cu, '(hidden_size,) 1024', '\1 256']
+  wrong: [moe_sum.cu, 'k < TOPK', 'k + 1 < TOPK']
+vllm:
   host: vllm
   from: csrc/attention/merge_attn_states.cu:merge_attn_states
   settings:

@@ -14,7 +14,7 @@ class GpuLock:
         self._channel, self._device = channel, device
         self._stack = ExitStack()
         self._exclusive: bool | None = None  # None: not held
-        self._is_released = False
+        self._is_released = self._keeps = False
 
     def _acquire(self) -> None:
         waited = False
@@ -30,8 +30,9 @@ class GpuLock:
             self._channel.send(Status())  # the time limit runs again
 
     @contextmanager
-    def held(self, exclusive: bool) -> Iterator[None]:
-        self._exclusive, self._is_released = exclusive, False
+    def held(self, exclusive: bool, keep: bool = False) -> Iterator[None]:
+        """Hold the lock. With `keep`, not even a build releases it."""
+        self._exclusive, self._is_released, self._keeps = exclusive, False, keep
         with self._stack:
             self._acquire()
             try:
@@ -40,8 +41,9 @@ class GpuLock:
                 self._exclusive = None
 
     def release(self) -> None:
-        self._stack.close()
-        self._is_released = True
+        if not self._keeps:
+            self._stack.close()
+            self._is_released = True
 
     def take_back(self) -> None:
         if self._is_released:

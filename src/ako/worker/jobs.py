@@ -13,8 +13,8 @@ import torch
 
 from ako.common.errors import SetupError
 from ako.common.protocol import events, jobs
-from ako.common.records.ids import Check
-from ako.common.records.inputs import Outcome
+from ako.common.records.ids import Check, SkipReason
+from ako.common.records.inputs import Outcome, Skip
 from ako.common.records.stages import ApiProblem
 from ako.worker import bench, outputs, peers
 from ako.worker.channel import Channel
@@ -70,7 +70,8 @@ def _sanitize(task: LoadedTask, job: jobs.SanitizeJob) -> None:
     task.channel.send(events.Planned(job.inputs, complete=True))
     for spec in (spec for spec in job.inputs if spec.key not in job.done):
         try:
-            with task.lock.held(exclusive=False):
+            # The builds are cached by now, and the rest of a call can keep the GPU busy for many seconds.
+            with task.lock.held(exclusive=False, keep=True):
                 arguments = mutations.apply(inputs.make(task, spec), spec, task.kernel.unchanged)
                 for side in [task.sides[job.only]] if job.only else task.sides.values():
                     given = arguments.cloned(side)
@@ -135,6 +136,8 @@ def answer(connection: socket.socket) -> None:
         channel.send(events.TaskBroken(f"The task is broken: {finding}", "Fix the harness."))
     except Skipped as skipped:
         channel.send(events.JobSkipped(skipped.skip))
+    except torch.OutOfMemoryError:
+        channel.send(events.JobSkipped(Skip(SkipReason.OUT_OF_MEMORY, "environment", "the GPU's memory ran out")))
     except SetupError as error:
         channel.send(events.TaskBroken(error.message, error.hint))
     except Exception as error:

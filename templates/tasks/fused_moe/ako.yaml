@@ -4,6 +4,7 @@ entry: kernel.py:fused_moe
 reference: harness.py:reference
 inputs: harness.py:make_inputs
 flops: harness.py:flops
+bytes: harness.py:bytes_moved
 cases:
   - {tokens: 1, experts: 128, top_k: 8, hidden: 2048, inner: 768}
   - {tokens: 64, experts: 128, top_k: 8, hidden: 2048, inner: 768}

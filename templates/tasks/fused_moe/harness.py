@@ -23,3 +23,9 @@ def reference(x, w1, w2, weights, ids):
 
 def flops(tokens, experts, top_k, hidden, inner):
     return 6 * tokens * top_k * hidden * inner
+
+
+def bytes_moved(tokens, experts, top_k, hidden, inner):
+    """The weights count for as many experts as random routing reaches on average."""
+    reached = experts * (1 - (1 - top_k / experts) ** tokens)
+    return round(6 * reached * hidden * inner) + 4 * tokens * hidden

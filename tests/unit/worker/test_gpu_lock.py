@@ -61,3 +61,14 @@ def test_a_build_does_not_wait_for_the_gpu_before_its_call_ends(lock, monkeypatc
     with lock.held(exclusive=False):
         assert LoadedTask.invoke(task, SimpleNamespace(entry=None), None)
         assert not is_free()
+
+
+def test_a_sanitized_call_keeps_the_gpu_after_its_build(lock, monkeypatch):
+    monkeypatch.setattr(shutil, "which", str)
+    cpp = Cpp(SimpleNamespace(send=print), SimpleNamespace(is_gpu=True), lock, None)
+    with lock.held(exclusive=False, keep=True):
+        with cpp._building("kernel", cuda=True):
+            pass
+        assert not is_free()
+    with lock.held(exclusive=False), cpp._building("kernel", cuda=True):
+        assert is_free()

@@ -1,0 +1,16 @@
+from types import SimpleNamespace
+
+import torch
+
+from ako.worker import jobs
+
+
+def test_memory_that_runs_out_in_akos_own_code_stops_the_job_without_a_traceback(monkeypatch):
+    def work(*_):
+        raise torch.OutOfMemoryError
+
+    sent = []
+    monkeypatch.setattr(jobs, "Channel", lambda _: SimpleNamespace(job=None, send=sent.append))
+    monkeypatch.setattr(jobs, "_work", work)
+    jobs.answer(None)
+    assert (sent[0].skip.reason, sent[0].skip.cause) == ("out_of_memory", "environment")
