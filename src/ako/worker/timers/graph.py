@@ -124,7 +124,6 @@ class GraphTimer:
             if neighbours:
                 self.pdl_launches[side.name] = cuda_graphs.pdl_launches(graph) / copies.count
             outputs = [] if copies.screening else copies.outputs(results)
-            cuda_launches.reset_gaps()
             graph.replay()
             readings = []
             for replay in range(_REPLAYS):
@@ -140,6 +139,7 @@ class GraphTimer:
         return cost(us, self._neighbours_us) if neighbours else us
 
     def _replay(self, graph: torch.cuda.CUDAGraph) -> Callable[[], float]:
+        cuda_launches.reset_gaps()  # they are long again after a few replays
         if self._flushes:
             cuda.flush_l2()
         return cuda.timed(graph.replay)
@@ -147,7 +147,6 @@ class GraphTimer:
     def _time(self, work: Callable[[], Any]) -> float:
         """Measure ako's own kernels, in microseconds for each copy of the input."""
         graph, _ = cuda_graphs.capture(work, _pool()[0])
-        cuda_launches.reset_gaps()
         graph.replay()
         return median(self._replay(graph)() for _ in range(_REPLAYS)) / self.copies.count
 
