@@ -25,7 +25,7 @@ from ako.worker.compat import triton as triton_compat
 from ako.worker.devices import Device
 from ako.worker.devices.cpu import CpuDevice
 from ako.worker.devices.cuda import CudaDevice
-from ako.worker.faults import ContextLost, Finding, Skipped, Wrong
+from ako.worker.faults import ContextLost, Finding, Skipped, Wrong, lacks_memory
 from ako.worker.languages.triton import compiler
 from ako.worker.loaded_task import LoadedTask
 from ako.worker.tuning.search import tune
@@ -136,12 +136,13 @@ def answer(connection: socket.socket) -> None:
         channel.send(events.TaskBroken(f"The task is broken: {finding}", "Fix the harness."))
     except Skipped as skipped:
         channel.send(events.JobSkipped(skipped.skip))
-    except torch.OutOfMemoryError:
-        channel.send(events.JobSkipped(Skip(SkipReason.OUT_OF_MEMORY, "environment", "the GPU's memory ran out")))
     except SetupError as error:
         channel.send(events.TaskBroken(error.message, error.hint))
     except Exception as error:
-        channel.send(events.InternalError(f"{type(error).__name__}: {error}", traceback.format_exc()))
+        if lacks_memory(error):
+            channel.send(events.JobSkipped(Skip(SkipReason.OUT_OF_MEMORY, "environment", "memory ran out")))
+        else:
+            channel.send(events.InternalError(f"{type(error).__name__}: {error}", traceback.format_exc()))
     for stream in (sys.stdout, sys.stderr):
         with suppress(Exception):
             stream.flush()
