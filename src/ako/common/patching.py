@@ -10,7 +10,7 @@ from typing import Any
 
 class _Awaiting:
     def __init__(self) -> None:
-        self.callbacks: dict[str, list[Callable[[Any], None]]] = {}
+        self.callbacks: dict[str, list[Callable[[Any], object]]] = {}
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name not in self.callbacks:
@@ -32,7 +32,7 @@ class _Awaiting:
 _awaiting = _Awaiting()
 
 
-def after_import(name: str, callback: Callable[[Any], None]) -> None:
+def after_import(name: str, callback: Callable[[Any], object]) -> None:
     if name in sys.modules:
         callback(sys.modules[name])
         return

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 import weakref
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from typing import Any
 from ako.common.patching import after_import
 from ako.common.records.capture import INDEX_SETS, Call, Values
 from ako.common.records.codec import to_data
+from ako.instrument import compiling
 from ako.instrument.program import Program
 from ako.worker.compat.torch import PROFILER, write_count
 
@@ -75,6 +77,7 @@ class _Recorder:
         self._seen: dict[str, _Seen] = {}
         self._within: set[tuple[int, ...]] = set()  # for each call, the other targets that were running
         self._lifetimes = _Lifetimes()
+        self._traced = Counter[bool]()  # the calls, by whether torch.compile would have traced them
         self._latest = self._largest = 0  # of the distinct calls that were looked into: the number, and the size
         self._problem, self._lock = "", threading.Lock()
         self._began, self._own_seconds = 0.0, 0.0
@@ -132,6 +135,7 @@ class _Recorder:
         found = describe.Description(arguments, on_gpu)
         call = Call(found.form, by_name, found.leaves, torch.is_grad_enabled(), found.imports, found.unknown)
         self._lifetimes.note([(found.leaves[index].argument, tensor) for index, tensor in found.tensors.items()])
+        self._traced[compiling.is_traced(function, args, inspect.currentframe())] += 1
         seen = self._seen.setdefault(call.identity, _Seen(call))
         if self._graph is not None:
             self._graph.append(seen)
@@ -209,6 +213,7 @@ class _Recorder:
         ]
         facts: dict[str, Any] = {"model_us": model_us, "on_gpu": bool(self._profiler), "python": sys.executable}
         facts |= {"freed": dict(self._lifetimes.freed), "within": sorted(self._within)}
+        facts["compiled"] = self._traced[True] > self._traced[False]
         return {"calls": to_data(calls, reversible=True), "problem": self._problem, **facts}
 
     def recorded(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -253,5 +258,6 @@ def observe(program: Program) -> None:
     count = int(os.environ["AKO_CAPTURE_TARGETS"])
     _recorders.extend(_Recorder(program, profiles=count == 1) for _ in range(count))
     program.reports("calls", _reports)
+    after_import("torch", compiling.watch)
     for recorder in _recorders:
         after_import("torch", recorder.count_replays)

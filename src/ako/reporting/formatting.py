@@ -217,13 +217,17 @@ def case_rows(bench: Bench) -> tuple[list[str], list[list[str]]]:
     return [title[0].upper() + title[1:] for title in titles], [[row[title] for title in titles] for row in rows]
 
 
+def _method(bench: Bench) -> str:
+    if bench.in_context:
+        return f"Timed in context, between a producer and a consumer kernel ({context(bench.cases)})."
+    if bench.device == "cpu":
+        return "There is no GPU: these are CPU times, by the wall clock."
+    return "Timed in isolation, back to back on cold inputs. In a model the gain can be smaller, or a loss."
+
+
 def timing_note(bench: Bench) -> str:
     if bench.speedup:
-        if bench.in_context:
-            return f"Timed in context, between a producer and a consumer kernel ({context(bench.cases)})."
-        if bench.device == "cpu":
-            return "There is no GPU: these are CPU times, by the wall clock."
-        return "Timed in isolation, back to back on cold inputs. In a model the gain can be smaller, or a loss."
+        return _method(bench) + (" Both sides ran under torch.compile." if bench.compiled else "")
     if bench.verdict == "untimed":
         return "Not timed: there is no GPU, and Triton kernels ran in the interpreter."
     return "Not timed."

@@ -94,6 +94,7 @@ def _kernel(top: dict[str, Value], folder: Path, host: Host | None) -> Kernel:
         activations=_texts(top, "activations") if "activations" in top else None,
         pools=_texts(top, "pools") if "pools" in top else None,
         grad=top["grad"].flag() if "grad" in top else True,
+        compile=top["compile"].flag() if "compile" in top else False,
         views=top["views"].flag() if "views" in top else True,
         exact=exact,
         tolerance=_tolerance(top["tolerance"], _texts(top, "mutates")) if "tolerance" in top and not exact else {},

@@ -15,6 +15,7 @@ from ako.worker.checks.schedule import Schedule
 from ako.worker.faults import Skipped, Wrong
 from ako.worker.loaded_task import LoadedTask
 from ako.worker.timers import eager, graph
+from ako.worker.timers.compiled import as_in_model
 from ako.worker.timers.measure import measure, measure_alone, measure_briefly
 
 _NO_ROOM = Skip(SkipReason.OUT_OF_MEMORY, "environment", "its copies do not fit the GPU's memory")
@@ -33,7 +34,7 @@ class _Bench:
         for spec in (spec for spec in specs if spec.key not in self._job.done):
             skip = None
             try:
-                with task.lock.held(exclusive=True):
+                with task.lock.held(exclusive=True), as_in_model(task):
                     channel.send(events.TimingStarted())
                     timing = (
                         measure_alone(task, spec.case)
@@ -68,7 +69,7 @@ class _Bench:
         """Time sizes between and around the cases. Each has passed its check, and none is required to be timed."""
         task, cases = self._task, self._schedule.nearby
         for case in cases:
-            with suppress(Skipped, torch.OutOfMemoryError), task.lock.held(exclusive=True):
+            with suppress(Skipped, torch.OutOfMemoryError), task.lock.held(exclusive=True), as_in_model(task):
                 self._channel.send(events.Timed(measure_briefly(task, case, len(cases))))
             task.device.release()
 
@@ -81,7 +82,9 @@ class _Bench:
                     with suppress(Skipped, Wrong, torch.OutOfMemoryError), task.lock.held(exclusive=True):
                         arguments = inputs.make(task, case_input(timing.case))
                         self._channel.running("extra", f"profiling the kernels of {label(timing.case)}")
-                        self._channel.send(events.Shares(timing.case, side.name, eager.shares(task, side, arguments)))
+                        with as_in_model(task):
+                            shares = eager.shares(task, side, arguments)
+                        self._channel.send(events.Shares(timing.case, side.name, shares))
 
     def run(self) -> None:
         task, job, checker = self._task, self._job, self._checker

@@ -12,6 +12,7 @@ import torch
 
 from ako.common import files
 from ako.common.errors import SetupError
+from ako.common.patching import after_import
 from ako.common.protocol.events import Traced
 from ako.common.protocol.jobs import CompileJob, TaskJob
 from ako.common.records.ids import Check
@@ -19,6 +20,7 @@ from ako.worker import faults
 from ako.worker.arguments import Arguments
 from ako.worker.calls import CallKind, ForwardAndBackward
 from ako.worker.channel import Channel
+from ako.worker.compat.torch import DYNAMO_IMPORTS
 from ako.worker.devices import Device
 from ako.worker.faults import CompilerError, Wrong
 from ako.worker.gpu_lock import GpuLock
@@ -41,6 +43,7 @@ class LoadedTask:
         self.cpp = Cpp(channel, device, self.lock, job.extension)
         self.languages: list[Language] = [Triton(self.lock), self.cpp, Cute(device)]
         self.call: CallKind = ForwardAndBackward(job.kernel.mutates)
+        after_import(DYNAMO_IMPORTS.module, lambda _: DYNAMO_IMPORTS.probe())
         ops.install()
         reads.install()
         reads.track_environment(torch.compiler.is_compiling)

@@ -167,6 +167,13 @@ def test_a_compiled_solution_is_checked_and_timed():
     assert result["cases"][0]["kernels"]["solution"][0].startswith("triton_")
 
 
+def test_with_compile_the_baseline_is_timed_as_torch_compile_fuses_it():
+    baseline = "def double(x):\n    return x.neg().neg() * 2\n"
+    result = ako("bench", plain_task("t", baseline, FAST, compile=True), "--json").json
+    (kernel,) = result["cases"][0]["kernels"]["baseline"]
+    assert kernel.startswith("triton_") and result["cases"][0]["method"] == "graph"
+
+
 def test_profile_tells_the_targets_own_error_first():
     assert "signal 11" in ako("profile", from_corpus("rmsnorm segfaults"), status=1).err.replace(
         "status 11", "signal 11"

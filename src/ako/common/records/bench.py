@@ -168,6 +168,7 @@ class Bench:
     in_context: bool = False  # timed between a producer and a consumer. Such times are never compared with others
     nearby: list[CaseResult] = field(default_factory=list)  # under --full: sizes between and around the cases
     in_model: InModel | None = None
+    compiled: bool = False  # timed under torch.compile
     declined: list[Remark] = field(default_factory=list)  # inputs that the harness or the baseline does not take
 
     @property

@@ -52,6 +52,7 @@ class Kernel:
     random: bool = False
     waive: list[Check] = field(default_factory=list)
     budget: float = FULL_BUDGET
+    compile: bool = False  # whether the model runs the call under torch.compile
 
     @property
     def unchanged(self) -> list[str]:

@@ -118,6 +118,7 @@ def judge(
         warnings=list(dict.fromkeys([*result.warnings, *_unmapped_warnings(task)])),
         seconds=round(time.monotonic() - started, 3),
         in_context=job.in_context(result.device),
+        compiled=task.kernel.compile,
         nearby=rows.nearby(cases, result),
         declined=[remark for remark in remarks if remark.id == SkipReason.DECLINED],
     )

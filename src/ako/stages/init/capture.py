@@ -40,6 +40,7 @@ class Captured:
     tests: list[str]
     summary: str
     arguments: set[str]  # that any case passes
+    compiled: bool  # whether the model puts most calls through torch.compile
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,10 @@ def _captured(
     summary = f"Recorded {formatting.count(total, 'call')}{folded} as {formatting.count(len(cases), 'case')}."
     gpu, times = machine.gpu(), [report["model_us"] for report in reports]
     device = gpu.name if gpu and all(report["on_gpu"] for report in reports) else "cpu"
-    usage = Usage([call.count for call in cases], sum(times) / 1e3 if all(times) and not tests else None, device)
+    if compiled := any(report["compiled"] for report in reports):
+        summary += " They run under torch.compile, so both sides will be timed under it too."
+    model_ms = sum(times) / 1e3 if all(times) and not (tests or compiled) else None  # this run was not compiled
+    usage = Usage([call.count for call in cases], model_ms, device)
     theirs, activations = reports[0]["python"], [] if tests else _activations(reports[0]["freed"], cases)
     other = theirs if Path(theirs).parent != Path(sys.executable).parent else None
     grad = any(call.grad for call in cases)
@@ -133,6 +137,7 @@ def _captured(
         tests,
         summary,
         {n for call in cases for n in call.form},
+        compiled,
     )
 
 

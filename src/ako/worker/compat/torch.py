@@ -1,9 +1,10 @@
 """torch's private APIs. Importing this module does not import torch."""
 
+import importlib
 import sys
 from collections.abc import Callable
-from contextlib import suppress
-from types import CodeType
+from contextlib import AbstractContextManager, suppress
+from types import CodeType, ModuleType
 from typing import Any
 
 from ako.common.patching import before
@@ -68,6 +69,18 @@ DYNAMO_FRAMES = PrivateApi(
     "reports from a running compiled model",
     ("torch._dynamo.eval_frame:skip_code", "torch._C._dynamo.eval_frame:set_eval_frame"),
 )
+DYNAMO_IMPORTS = PrivateApi(
+    "torch.dynamo_imports",
+    "putting both sides through torch.compile",
+    (
+        "torch._dynamo.symbolic_convert:InstructionTranslatorBase.import_source",
+        "torch._dynamo.symbolic_convert:_import_module",
+        "torch._dynamo:config.recompile_limit",
+        "torch._dynamo:config.accumulated_recompile_limit",
+    ),
+    setup=f"{__name__}:_keep_modules_apart",
+)
+UNTRACED_CALLERS = ("torch._ops", "torch._dynamo.eval_frame")  # of a custom operator, and of a disabled function
 
 
 def operator_classes() -> tuple[Any, Any, list[str]]:
@@ -154,6 +167,29 @@ def kernel_code(kernel: Any) -> CodeType | None:
 
 def on_traced_kernel(observe: Callable[[Any], None]) -> None:
     before(DYNAMO_KERNELS.get(), "add_kernel", lambda _, kernel: observe(kernel))
+
+
+def _keep_modules_apart() -> None:
+    """Give the tracer a name for each side's copy of a module. It takes a name to mean one module for good."""
+    tracer: Any = importlib.import_module(DYNAMO_IMPORTS.module)
+    import_source = tracer.InstructionTranslatorBase.import_source
+    modules: dict[str, ModuleType] = {}
+
+    def import_own_source(self: Any, name: str) -> Any:
+        if (module := sys.modules.get(name)) and modules.setdefault(name, module) is not module:
+            name = f"{name}_{id(module)}"
+            modules[name] = module
+        return import_source(self, name)
+
+    tracer.InstructionTranslatorBase.import_source = import_own_source
+    tracer._import_module = lambda name: sys.modules.get(name) or modules.get(name) or importlib.import_module(name)
+
+
+def without_recompile_limit() -> AbstractContextManager[None]:
+    """Lift the limit past which torch.compile runs a function uncompiled."""
+    DYNAMO_IMPORTS.require()
+    config = importlib.import_module("torch._dynamo").config
+    return config.patch(recompile_limit=sys.maxsize, accumulated_recompile_limit=sys.maxsize)  # type: ignore[no-any-return]
 
 
 def frame_hook_setter() -> Callable[[Any], Any]:

@@ -79,6 +79,7 @@ def shares(task: LoadedTask, side: Side, arguments: Arguments) -> dict[str, floa
     """Measure each kernel's share of one call."""
     given = arguments.cloned(side)
     with task.running(side):
+        task.invoke(side, arguments.cloned(side))  # a first call may compile and tune
         launches, _ = _recorded(lambda: [task.call.results(given, task.invoke(side, given))])
     totals = defaultdict[str, float](float)
     for name, us in launches:
