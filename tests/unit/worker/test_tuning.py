@@ -122,6 +122,13 @@ def test_constraints_take_dotted_names_and_a_few_functions():
     assert not holds("layout in ('row',) and not PDL", {"layout": "row", "PDL": True})
 
 
+def test_a_vast_space_that_constraints_make_small_is_listed_whole():
+    axes = [[{name: value} for value in range(10)] for name in "abcdefgh"]
+    assert len(optimiser.candidates(axes, lambda config: sum(config.values()) <= 2)) == math.comb(10, 2)
+    sample = optimiser.candidates(axes, lambda config: True)
+    assert len(sample) == 100_000 and {config["a"] for config in sample} == set(range(10))
+
+
 def test_the_optimiser_finds_the_floor_of_a_valley_in_a_few_steps():
     axes = [[{name: 2**power} for power in range(8)] for name in "abcd"]
     configs = optimiser.candidates(axes, lambda config: config["a"] <= 64)

@@ -1,10 +1,8 @@
 """Chooses the configurations to try next, by a Gaussian process over the logarithm of their times."""
 
-import itertools
 import math
 import random
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -18,13 +16,16 @@ _WIDTHS = (0.1, 0.3, 1.0, 3.0, 10.0)
 
 
 def candidates(axes: Sequence[Sequence[Config]], allowed: Callable[[Config], bool]) -> list[Config]:
-    """List every allowed combination of the axes. A vast space gives the same sample each time."""
-    points: Any = itertools.product(*axes)
-    if math.prod(map(len, axes)) > _MOST_CANDIDATES:
-        chooser = random.Random(0)
-        points = ([chooser.choice(axis) for axis in axes] for _ in range(_MOST_CANDIDATES))
-    configs = ({name: value for part in point for name, value in part.items()} for point in points)
-    return list({tuple(config.values()): config for config in configs if allowed(config)}.values())
+    """List every allowed combination of the axes. A vast space gives the same sample each time.
+
+    `allowed` is asked after each axis, so that what it rules out early does not make the space vast.
+    """
+    configs, chooser = [Config()], random.Random(0)
+    for axis in axes:
+        count = len(configs) * len(axis)
+        chosen = range(count) if count <= _MOST_CANDIDATES else chooser.sample(range(count), _MOST_CANDIDATES)
+        configs = list(filter(allowed, (configs[index // len(axis)] | axis[index % len(axis)] for index in chosen)))
+    return list({tuple(config.values()): config for config in configs}.values())
 
 
 def _coordinates(configs: Sequence[Config]) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import itertools
 import math
 import time
 from dataclasses import replace
@@ -41,20 +42,25 @@ def _axes(search: Search, autotuned: list[list[Config]]) -> list[list[Config]]:
 
 
 def _candidates(search: Search, axes: list[list[Config]], group: Group) -> list[Config]:
-    def allowed(config: Config) -> bool:
-        for text, case in ((text, case) for text in search.space.constraints for case in group.cases):
+    names = {name for axis in axes for config in axis for name in config}
+    cases = [{key: value for key, value in case.items() if key not in names} for case in group.cases]
+
+    def allowed(config: Config, is_whole: bool = False) -> bool:
+        for text, case in itertools.product(search.space.constraints, cases):
             try:
                 if not holds(text, case | config):
                     return False
             except ZeroDivisionError:
                 return False
             except Exception as error:
+                if not is_whole:  # it may need a parameter that is still to come
+                    continue
                 unknown = sorted(constraint(text)[1].difference(case | config))
                 cause = f"there is no `{unknown[0]}`" if unknown else str(error)
                 raise SetupError(f"The constraint `{text}` fails on {describe(case)}: {cause}.", "Fix it.") from error
         return True
 
-    if not (found := optimiser.candidates(axes, allowed)):
+    if not (found := [config for config in optimiser.candidates(axes, allowed) if allowed(config, is_whole=True)]):
         raise SetupError(
             f"No configuration meets the constraints on {group.name}.", "Loosen them, or list more values."
         )
