@@ -10,6 +10,7 @@ from ako.common.records.profile import Architecture, Floor, Launch, Line
 _BUSY_PCT = 60
 _NEAR_FLOOR = 0.8
 _MUCH = 0.4
+_NEARLY_ALL = 0.9
 _SPILLS = "Registers spill to local memory: use a smaller tile or more warps."
 _FEWER_BYTES = "Only moving fewer bytes helps much: fuse with a neighbour, read inputs once, use a narrower type."
 _LESS_WORK = "Little is left but less work: a narrower type, skipping masked tiles, or fusing the epilogue."
@@ -78,7 +79,7 @@ def _busy_unit(launch: Launch, memory: float, compute: float) -> Iterator[_Limit
 
 def _idleness(launch: Launch, memory: float, compute: float) -> Iterator[_Limit]:
     blocks, processors = launch.blocks, launch.multiprocessors
-    if blocks and processors and blocks < processors:
+    if blocks and processors and blocks < _NEARLY_ALL * processors:
         yield _Limit(
             "too few blocks",
             f"{blocks:.0f} blocks for {processors:.0f} multiprocessors",
@@ -91,7 +92,8 @@ def _idleness(launch: Launch, memory: float, compute: float) -> Iterator[_Limit]
             "Blocks end faster than they can be started: give each program more rows or a wider tile.",
         )
     yield from _waste(launch)
-    if (launch.occupancy_limit_pct or 100) <= 25:
+    has_waiting_blocks = not (blocks and processors) or blocks > processors
+    if (launch.occupancy_limit_pct or 100) <= 25 and has_waiting_blocks:
         limits = " and ".join(launch.occupancy_limited_by) or "registers or shared memory"
         yield _Limit(
             "low occupancy",

@@ -72,6 +72,8 @@ def test_shared_memory_is_held_against_the_architecture_compiled_for():
         ({"compute_pct": 85, "float64_pct": 3}, "compute"),
         ({"occupancy_limit_pct": 12}, "low occupancy"),
         ({"stalls": {"barrier": 0.6}}, "latency"),
+        ({"blocks": 108, "multiprocessors": 132}, "too few blocks"),
+        ({"blocks": 128, "multiprocessors": 132, "occupancy_limit_pct": 6, "stalls": {"barrier": 0.6}}, "latency"),
         ({}, ""),
     ],
 )
