@@ -150,7 +150,8 @@ def show(console: Console, bench: Bench) -> None:
     if bench.failure:
         _failure(console, bench.failure)
     console.print(_summary(bench), style=STYLES.get(bench.verdict, ""))
-    if bench.prediction:
+    # A saving by itself has no interval, so it is shown only where the verdict says that it is not noise.
+    if bench.prediction and (bench.prediction.speedup or bench.verdict in ("faster", "slower")):
         console.print(f"Predicted for the model: {formatting.prediction(bench.prediction)}.")
     if found := bench.in_model:
         text = f"In the model: {found.verdict}, {formatting.in_model(found)}."
