@@ -18,12 +18,14 @@ grid:
 vary: [{tokens: [1, 16384]}, {experts: [8, 256]}, {hidden: [1, 8192]}, {inner: [1, 4096]}]
 pools: [w1, w2]
 tune:
-  BLOCK_M: [16, 32, 64, 128]
-  BLOCK_N: [32, 64, 128]
-  BLOCK_K: [64, 128, 256]
-  _project.num_warps: [4, 8]
-  _project.num_stages: [3, 4, 5]
+  BLOCK_M: [16, 128]
+  EXTRA_M: [0, 16, 32]
+  BLOCK_K: [64, 128]
+  UP_N: [64, 128, 256]
+  DOWN_N: [64, 128, 256]
   constraints:
-    - BLOCK_M <= max(16, 4 * tokens * top_k / experts)
+    - (BLOCK_M == 128) == (tokens * top_k > 64 * experts)
+    - BLOCK_M == 128 or (EXTRA_M == 0 and max(UP_N, DOWN_N) <= 128)  # only the reading of the weights matters
+    - BLOCK_M == 16 or (BLOCK_K == 64 and min(UP_N, DOWN_N) >= 128)
 peers:
   SGLang: {entry: peers.py:sglang, optional: true}
