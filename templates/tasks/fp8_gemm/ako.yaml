@@ -14,7 +14,8 @@ tune:
   STEPS: [1, 2, 3]
   num_warps: [4, 8]
   num_stages: [3, 4, 5, 6]
-  PREFETCH: [0, 128, 256, 512]
+  PREFETCH: [0, 128, 256]
+  AHEAD: [0, 768, 1024, 1280]
   constraints:
     - 32 <= BLOCK_M * BLOCK_N / (32 * num_warps) <= 64  # sums in each thread's registers
     - cdiv(m, BLOCK_M) * cdiv(n, BLOCK_N) >= 100  # nearly a program for each SM

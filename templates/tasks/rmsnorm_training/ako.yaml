@@ -9,7 +9,8 @@ cases:
 grid: {rows: [1, 19, 989], hidden: [111, 1024, 8192], dtype: [float16, bfloat16]}
 vary: [rows]
 tune:
-  PROGRAMS: [132, 264, 528, 1056]
+  PROGRAMS: [132, 264, 528]
+  STAGES: [1, 3]
   _backward.num_warps: [4, 8, 16]
 peers:
   PyTorch: peers.py:pytorch

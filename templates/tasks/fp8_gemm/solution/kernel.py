@@ -18,7 +18,7 @@ def _prefetch(pointers, mask):
 @triton.jit
 def _gemm(
     a_tiles, b_tiles, b_ptr, a_scales_ptr, b_scales_ptr, bias_ptr, out_ptr, m, n, k,
-    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, STEPS: tl.constexpr, PREFETCH: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, STEPS: tl.constexpr, PREFETCH: tl.constexpr, AHEAD: tl.constexpr,
 ):  # fmt: skip
     """Neighbouring programs share their columns, so that b comes from memory once and then from L2."""
     down = tl.cdiv(m, BLOCK_M)
@@ -31,6 +31,10 @@ def _gemm(
         _prefetch(b_scales_ptr + columns, columns < n)
     total = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
     for start in range(0, k, STEPS * BLOCK_K):
+        if AHEAD:  # further than shared memory holds. The programs that share these columns ask for a step each
+            own, turn = column + tl.arange(0, BLOCK_N), tl.program_id(0) % down
+            at = start + AHEAD + turn * BLOCK_K
+            _prefetch(b_ptr + own.to(tl.int64) * k + at, (own < n) & (at < k) & (turn < STEPS))
         for step in tl.static_range(STEPS):  # several in a round, since each round has its barriers
             inner = start + step * BLOCK_K
             a, b = a_tiles.load([row, inner]), b_tiles.load([column, inner])  # TMA gives zeros past the edges
@@ -62,7 +66,8 @@ def fp8_gemm(
     _gemm[(triton.cdiv(m, block_m) * triton.cdiv(n, block_n),)](
         a_tiles, b_tiles, b_tiles.base, a_scales, b_scales, bias, out, m, n, k,
         block_m, block_n, STEPS=tuned.get("STEPS", 1), PREFETCH=tuned.get("PREFETCH", 128 if a.is_cuda else 0),
-        num_warps=tuned.get("num_warps", block_m // 16), num_stages=tuned.get("num_stages", 3),
+        AHEAD=tuned.get("AHEAD", 0), num_warps=tuned.get("num_warps", block_m // 16),
+        num_stages=tuned.get("num_stages", 3),
     )  # fmt: skip
     return out
 
@@ -71,7 +76,7 @@ def fp8_gemm(
 _TUNED = {
     "NVIDIA H100 80GB HBM3": {
         (256, 8192, 8192): {
-            "BLOCK_M": 64, "BLOCK_N": 128, "STEPS": 2, "num_warps": 4, "num_stages": 4, "PREFETCH": 128,
+            "BLOCK_M": 64, "BLOCK_N": 128, "STEPS": 2, "num_warps": 4, "num_stages": 4, "PREFETCH": 0, "AHEAD": 768,
         },
     },
 }  # fmt: skip

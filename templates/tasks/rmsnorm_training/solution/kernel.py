@@ -17,13 +17,15 @@ def _forward(x_ptr, weight_ptr, out_ptr, scales_ptr, hidden, eps, BLOCK: tl.cons
 
 
 @triton.jit
-def _backward(dy_ptr, x_ptr, weight_ptr, scales_ptr, dx_ptr, parts_ptr, rows, hidden, BLOCK: tl.constexpr):
+def _backward(
+    dy_ptr, x_ptr, weight_ptr, scales_ptr, dx_ptr, parts_ptr, rows, hidden, BLOCK: tl.constexpr, STAGES: tl.constexpr
+):
     """A program takes many rows, and sums the weight's gradient over them in registers, without atomics."""
     program, columns = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
     inside = columns < hidden
     weight = tl.load(weight_ptr + columns, inside, other=0.0).to(tl.float32)
     part = tl.zeros([BLOCK], tl.float32)
-    for row in range(program, rows, tl.num_programs(0)):
+    for row in tl.range(program, rows, tl.num_programs(0), num_stages=STAGES):
         at = row.to(tl.int64) * hidden + columns
         scale = tl.load(scales_ptr + row)
         normed = tl.load(x_ptr + at, inside, other=0.0).to(tl.float32) * scale
@@ -32,6 +34,17 @@ def _backward(dy_ptr, x_ptr, weight_ptr, scales_ptr, dx_ptr, parts_ptr, rows, hi
         tl.store(dx_ptr + at, scale * (weighted - normed * tl.sum(weighted * normed) / hidden), inside)
         part += dy * normed
     tl.store(parts_ptr + program * hidden + columns, part, inside)
+
+
+@triton.jit
+def _sum_parts(parts_ptr, out_ptr, parts, hidden, PARTS: tl.constexpr, BLOCK: tl.constexpr):
+    """A program takes few columns, so that every SM has some."""
+    part, columns = tl.arange(0, PARTS)[:, None], tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[None, :]
+    total = tl.zeros([PARTS, BLOCK], tl.float32)
+    for first in range(0, parts, PARTS):
+        inside = (first + part < parts) & (columns < hidden)
+        total += tl.load(parts_ptr + (first + part) * hidden + columns, inside, other=0.0)
+    tl.store(out_ptr + columns, tl.sum(total, 0, keep_dims=True), columns < hidden)
 
 
 class RMSNorm(torch.autograd.Function):
@@ -49,18 +62,21 @@ class RMSNorm(torch.autograd.Function):
         rows, hidden = x.shape
         tuned = _tuned(x.device, triton.next_power_of_2(rows), hidden, x.dtype)
         programs = min(tuned.get("PROGRAMS", 528), triton.cdiv(rows, 2))
-        dx, parts = torch.empty_like(x), x.new_empty(programs, hidden, dtype=torch.float32)
+        dx, dweight = torch.empty_like(x), torch.empty_like(weight)
+        parts = x.new_empty(programs, hidden, dtype=torch.float32)
         _backward[(programs,)](
             dy.contiguous(), x, weight, scales, dx, parts, rows, hidden,
-            BLOCK=triton.next_power_of_2(hidden), num_warps=tuned.get("_backward.num_warps", 8),
+            BLOCK=triton.next_power_of_2(hidden), STAGES=tuned.get("STAGES", 1),
+            num_warps=tuned.get("_backward.num_warps", 8),
         )  # fmt: skip
-        return dx, parts.sum(0).to(weight.dtype), None
+        _sum_parts[(triton.cdiv(hidden, 16),)](parts, dweight, programs, hidden, PARTS=512, BLOCK=16, num_warps=8)
+        return dx, dweight, None
 
 
 # Written by `ako tune`: the fastest settings, by GPU model and by the shape given to _tuned.
 _TUNED = {
     "NVIDIA H100 80GB HBM3": {
-        (4096, 4096, torch.bfloat16): {"PROGRAMS": 264, "_backward.num_warps": 8},
+        (4096, 4096, torch.bfloat16): {"PROGRAMS": 264, "_backward.num_warps": 4, "STAGES": 3},
     },
 }  # fmt: skip
 
