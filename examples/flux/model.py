@@ -4,7 +4,6 @@ On a GPU it has FLUX's full width, with 4 double and 8 single blocks. Without on
 """
 
 import argparse
-import statistics
 import time
 from pathlib import Path
 
@@ -12,7 +11,8 @@ import torch
 from diffusers import FluxTransformer2DModel
 
 ON_GPU = torch.cuda.is_available()
-DOUBLE, SINGLE, HEADS, SIDE, TEXT, STEPS = (4, 8, 24, 64, 512, 12) if ON_GPU else (1, 1, 2, 3, 4, 4)
+DOUBLE, SINGLE, HEADS, SIDE, TEXT, STEPS = (4, 8, 24, 64, 512, 28) if ON_GPU else (1, 1, 2, 3, 4, 4)
+WARM_UP = 2  # steps that are not timed
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("output", type=Path, nargs="?", help="a folder for the last latents")
@@ -32,22 +32,22 @@ if options.compile:
 
 
 @torch.no_grad()
-def step(latents: torch.Tensor, timestep: torch.Tensor) -> torch.Tensor:
-    latents = latents - model(latents, prompt, pooled, timestep, image_ids, text_ids).sample / STEPS
+def denoise(latents: torch.Tensor, timesteps: torch.Tensor) -> torch.Tensor:
+    """As in a pipeline, the CPU runs ahead of the GPU, and waits for it only at the end."""
+    for timestep in timesteps:
+        latents = latents - model(latents, prompt, pooled, timestep, image_ids, text_ids).sample / STEPS
     if ON_GPU:
         torch.cuda.synchronize()
     return latents
 
 
-times = []
-for timestep in timesteps:
-    start = time.perf_counter()
-    latents = step(latents, timestep)
-    times.append(time.perf_counter() - start)
-print(f"denoise: {1e3 * statistics.median(times[2:]):.3f} ms")
+latents = denoise(latents, timesteps[:WARM_UP])
+start = time.perf_counter()
+latents = denoise(latents, timesteps[WARM_UP:])
+print(f"denoise: {1e3 * (time.perf_counter() - start) / (STEPS - WARM_UP):.3f} ms")
 if options.output:
     torch.save(latents.cpu(), options.output / "latents.pt")
 if options.trace:
     with torch.profiler.profile(with_stack=True) as profiler:
-        step(latents, timesteps[0])
+        denoise(latents, timesteps[:1])
     profiler.export_chrome_trace(options.trace)

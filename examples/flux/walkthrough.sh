@@ -1,13 +1,34 @@
 #!/bin/sh
-# Put a coding agent's solution of the FLUX task through every stage. Usage: walkthrough.sh DIR [WHEEL]
-# It needs a GPU: without one, its kernel never runs, and `port` refuses it as unchecked.
+# Put coding agents' fusions of FLUX's two blocks through every stage, with diffusers as the host.
+# It needs a GPU, and what diffusers requires. Usage: walkthrough.sh DIR [WHEEL]
 set -eu
 example=$(cd "$(dirname "$0")" && pwd)
-"$example/setup.sh" "$@"
-cd "$1/attention"
-export PYTHONPATH="$PWD/../diffusers/src${PYTHONPATH:+:$PYTHONPATH}"
-ako add ../diffusers/src/diffusers/models/transformers/flux_kernels.py
-cp "$example/flux_kernels.py" solution
-patch solution/transformer_flux.py "$example/processor.patch"
-ako bench -m "the norms, concatenation and rotary embedding of q and k in one kernel"
-ako run
+"$example/../fetch.sh" diffusers diffusers==0.43.0 "$@"
+cd "$1"
+cp "$example/model.py" .
+export PYTHONPATH="$PWD/diffusers/src${PYTHONPATH:+:$PYTHONPATH}"
+models=diffusers/src/diffusers/models/transformers
+
+make_task() {
+    ako init "$1" --from "$models/transformer_flux.py:$2" --capture 'python model.py --compile "$AKO_OUTPUT"'
+    cp "$example/HINTS.md" "$1"
+    # A capture runs without torch.compile, so the prediction needs the time of the compiled model's 28 steps.
+    total=$(python model.py --compile | awk '{ print 28 * $2 }')
+    sed -i "/^  calls:/a\\  model_ms: $total" "$1/ako.yaml"
+}
+
+finish_task() {
+    patch --directory "$1/solution" --strip 1 --input "$example/$1.patch"
+    ako bench "$1" --full -m "$2"
+    ako run "$1"
+}
+
+ako scan --fusions -- python model.py
+
+make_task double FluxTransformerBlock
+ako add $models/flux_kernels.py double
+cp "$example/flux_kernels.py" double/solution
+finish_task double "fuse the norms with modulation and the rotary embedding, and GELU with its GEMM"
+
+make_task single FluxSingleTransformerBlock
+finish_task single "the same fusions, and no concatenations"
