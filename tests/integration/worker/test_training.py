@@ -98,6 +98,7 @@ def test_profile_and_tune_reach_a_backward_kernel():
     assert [launch["kernel"] for launch in ako("profile", "t", "--json").json["sides"]["solution"]] == [
         "_forward",
         "_backward",
+        "_sum_parts",
     ]
     assert ako("tune", "t", "--json").json["choices"][0]["tried"] == 2
 
