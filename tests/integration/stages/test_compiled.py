@@ -28,9 +28,9 @@ def two_helpers(kernel=KERNEL, solution=LEAN):
 
 def test_a_gain_that_torch_compile_makes_too_is_not_credited():
     task = two_helpers()
-    eager = ako("bench", task, "--json", REAL_CLOCK="1").json
+    eager = ako("bench", task, "--json").json
     configure(task, compile=True)
-    compiled = ako("bench", task, "--json", REAL_CLOCK="1").json
+    compiled = ako("bench", task, "--json").json
     assert (eager["compiled"], compiled["compiled"]) == (False, True)
     assert eager["geometric_mean"] > 20 and compiled["geometric_mean"] < 4
 
