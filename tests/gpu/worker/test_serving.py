@@ -56,3 +56,26 @@ def test_a_race_in_shared_memory_is_wrong():
     configure("t", cases=[{"rows": 4, "hidden": 1024, "dtype": "bfloat16"}], grid=None, vary=None)
     failure = ako("bench", "t", "--full", "--json", status=1).json["failure"]
     assert failure["check"] == "sanitizer" and "Race reported" in failure["message"]
+
+
+RACING = """
+import torch, triton, triton.language as tl
+
+PTX = tl.constexpr("{ .shared .b32 flag; st.volatile.shared.b32 [flag], $1; ld.volatile.shared.b32 $0, [flag]; }")
+
+@triton.jit(repr=lambda _: "renamed")
+def _double(x, out, size):
+    at = tl.program_id(0) * 128 + tl.arange(0, 128)
+    flags = tl.inline_asm_elementwise(PTX, "=r,r", [at], tl.int32, is_pure=False, pack=1)
+    tl.store(out + at, tl.load(x + at, at < size) * 2, (at < size) & (tl.min(flags) >= 0))
+
+def double(x):
+    out = x.new_empty(x.shape)
+    _double[(triton.cdiv(x.numel(), 128),)](x.contiguous(), out, x.numel())
+    return out
+"""
+
+
+def test_a_race_in_a_triton_kernel_is_found_by_its_compiled_name():
+    failure = ako("bench", plain_task("t", solution=RACING), "--full", "--json", status=1).json["failure"]
+    assert failure["check"] == "sanitizer" and "Race reported" in failure["message"]

@@ -1,9 +1,9 @@
 import pytest
 
 from ako.common.records.ids import Check
-from ako.common.records.inputs import Failure, Outcome, case_input
+from ako.common.records.inputs import ANY_KERNEL, Failure, Outcome, case_input
 from ako.runner.jobs import JobResult
-from ako.stages.bench.sanitizer import interpret
+from ako.stages.bench.sanitizer import interpret, kernel_filter
 
 FAULT = "Invalid __global__ read of size 2 bytes\n    at _kernel+0x120"
 WRITES = "Error: Race reported between Write access at _kernel+0x70 in k.py:8"
@@ -38,3 +38,17 @@ def test_what_a_run_shows(report, failure, complete, expected):
     run.add(Outcome(case_input({"rows": 3})))
     found = interpret(run)
     assert (found and (found.check if isinstance(found, Failure) else found.reason)) == expected
+
+
+@pytest.mark.parametrize(
+    ("kernels", "expected"),
+    [
+        ([["_sum"], [], ["_dot", "_sum"]], "--kernel-name kns=_dot --kernel-name kns=_sum"),
+        ([["_sum"], [ANY_KERNEL]], ""),
+    ],
+)
+def test_the_tools_watch_a_sides_own_kernels_if_all_their_names_are_known(kernels, expected):
+    result = JobResult()
+    for rows, names in enumerate(kernels):
+        result.add(Outcome(case_input({"rows": rows}), shared_memory={"baseline": ["_old"], "solution": names}))
+    assert kernel_filter(result, "solution") == expected.split()

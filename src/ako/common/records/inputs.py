@@ -10,6 +10,7 @@ from ako.common.records.ids import DESCRIPTIONS, TWISTS, Check, Mutation, SkipRe
 
 Origin = Literal["case", "grid", "generated"]
 Cause = Literal["solution", "baseline", "harness", "environment"]
+ANY_KERNEL = "*"  # stands for kernels whose names are not known
 
 
 @dataclass(frozen=True)
@@ -87,4 +88,4 @@ class Outcome:
     shrunk: Case | None = None  # the sizes at which it was checked, if not its own
     kernels: dict[str, list[str]] = field(default_factory=dict)  # the Triton kernels that each side launched
     path: str = ""  # equal for inputs on which the solution ran the same lines and kernels
-    shared_memory: bool = False  # whether the solution's kernels may use any
+    shared_memory: dict[str, list[str]] = field(default_factory=dict)  # each side's kernels that may use any

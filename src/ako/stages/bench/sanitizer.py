@@ -10,7 +10,7 @@ from ako.common.protocol.jobs import SanitizeJob, TaskJob
 from ako.common.records.cases import is_size
 from ako.common.records.common import Progress, Silent
 from ako.common.records.ids import VIEWS, Check, Mutation, SkipReason
-from ako.common.records.inputs import Failure, InputSpec, Outcome, Skip
+from ako.common.records.inputs import ANY_KERNEL, Failure, InputSpec, Outcome, Skip
 from ako.runner import jobs
 from ako.system import machine
 from ako.task import Task
@@ -75,17 +75,25 @@ def interpret(run: jobs.JobResult) -> Failure | Skip | None:
 
 def _shared_inputs(result: jobs.JobResult) -> list[InputSpec]:
     """Choose a small input for each path through the solution that uses shared memory. These tools are slow."""
-    plain = [o for o in result.outcomes.values() if o.shared_memory and not o.spec.mutation]
+    plain = [o for o in result.outcomes.values() if o.shared_memory.get("solution") and not o.spec.mutation]
     plain.sort(key=lambda outcome: -math.prod(size if size > 2 else 1 << 16 for size in _sizes(outcome.spec)))
     return list({outcome.path: outcome.spec for outcome in plain}.values())[:_MAX_SHARED_INPUTS]
 
 
-def _against_baseline(task: Task, job: SanitizeJob, command: list[str], timeout: float) -> Failure | Skip | None:
+def kernel_filter(result: jobs.JobResult, side: str) -> list[str]:
+    """Return the options that limit a tool to a side's own kernels. It takes minutes on one large GEMM of cuBLAS."""
+    names = {name for outcome in result.outcomes.values() for name in outcome.shared_memory.get(side, [])}
+    return [] if ANY_KERNEL in names else [word for name in sorted(names) for word in ("--kernel-name", f"kns={name}")]
+
+
+def _against_baseline(
+    task: Task, job: SanitizeJob, command: list[str], filters: dict[str, list[str]], timeout: float
+) -> Failure | Skip | None:
     """Give each side a run of its own, since these tools may go on after a fault."""
 
     def run(side: str) -> Failure | Skip | None:
         try:
-            return interpret(jobs.run(task.python, replace(job, only=side), Silent(), timeout, command))
+            return interpret(jobs.run(task.python, replace(job, only=side), Silent(), timeout, command + filters[side]))
         except SetupError as error:
             return _incomplete(error.message)
 
@@ -105,9 +113,12 @@ def check(task: Task, job: TaskJob, result: jobs.JobResult, progress: Progress, 
         result.add(Outcome(_ITEM, Skip(SkipReason.TOOL_MISSING, "environment", "it is not installed")))
         return
     shared = jobs.follow_up(SanitizeJob, job, inputs=job.inputs or _shared_inputs(result))
+    filters = {side: kernel_filter(result, side) for side in ("baseline", "solution")}
     with ThreadPoolExecutor() as pool:
         running = {
-            name: pool.submit(_against_baseline, task, shared, [tool, "--tool", name, *options, *_OPTIONS], 5 * timeout)
+            name: pool.submit(
+                _against_baseline, task, shared, [tool, "--tool", name, *options, *_OPTIONS], filters, 5 * timeout
+            )
             for name, options in _SHARED_TOOLS.items()
             if shared.inputs
         }

@@ -127,7 +127,8 @@ class Checker:
                 "solution": call.seen.constants,
             }
         kernels = {"baseline": baseline.kernels, "solution": call.kernels}
-        return Outcome(spec, None, shrunk, kernels, self._path(call), call.seen.shared_memory)
+        shared_memory = {"baseline": sorted(baseline.seen.shared_memory), "solution": sorted(call.seen.shared_memory)}
+        return Outcome(spec, None, shrunk, kernels, self._path(call), shared_memory)
 
     def _path(self, call: Call) -> str:
         """Identify the latest call's way through the solution: its lines of Python, and its kernels' flags."""

@@ -24,7 +24,7 @@ class Observation:
     emulated: bool = False  # a kernel ran in an interpreter, so the call cannot be timed
     kernels: list[tuple[str, str]] = field(default_factory=list)  # each launch's source file and name
     constants: set[tuple[str, str, Any]] = field(default_factory=set)  # kernel, parameter and value, as compiled in
-    shared_memory: bool = False
+    shared_memory: set[str] = field(default_factory=set)  # the kernels that may use any, or ANY_KERNEL
     kernel_code: "KernelCode | None" = None  # to be told what runs within the kernels
     on_launch: Callable[[dict[str, Any]], None] | None = None  # gets each launch's arguments, by name
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import torch
 
 from ako.common.records.ids import SkipReason
+from ako.common.records.inputs import ANY_KERNEL
 from ako.worker import faults
 from ako.worker.devices import Device
 from ako.worker.languages import Observation, StreamUse
@@ -67,7 +68,8 @@ class Cute:
     @contextmanager
     def observing(self, side: Side, seen: Observation) -> Iterator[None]:
         yield  # the call itself may import the kernel
-        seen.shared_memory |= self._device.is_gpu and used_by(side)
+        if self._device.is_gpu and used_by(side):
+            seen.shared_memory.add(ANY_KERNEL)
 
     def require_dtypes(self, seen: Observation, dtypes: set[torch.dtype]) -> None:
         pass

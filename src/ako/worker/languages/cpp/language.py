@@ -10,6 +10,7 @@ import torch
 from ako.common.patching import replaced
 from ako.common.protocol.events import Status
 from ako.common.records.ids import SkipReason
+from ako.common.records.inputs import ANY_KERNEL
 from ako.common.records.kernel import Extension
 from ako.worker import faults
 from ako.worker.channel import Channel
@@ -84,7 +85,8 @@ class Cpp:
     @contextmanager
     def observing(self, side: Side, seen: Observation) -> Iterator[None]:
         yield  # the call itself may make the build
-        seen.shared_memory |= side.name in self._builds and self._builds[side.name].has_cuda
+        if side.name in self._builds and self._builds[side.name].has_cuda:
+            seen.shared_memory.add(ANY_KERNEL)
 
     def require_dtypes(self, seen: Observation, dtypes: set[torch.dtype]) -> None:
         pass

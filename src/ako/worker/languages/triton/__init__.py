@@ -71,7 +71,8 @@ class Triton:
                 sys.settrace(tracer)
             if compiled and seen.kernel_code:
                 seen.kernel_code.add_compiled(compiled)
-                seen.shared_memory |= compiled.metadata.shared > 0
+            if compiled and compiled.metadata.shared:
+                seen.shared_memory.add(compiled.metadata.name)
             return compiled
 
         counter = meter.Meter(seen.cost_limit, seen.on_access)
