@@ -105,7 +105,7 @@ class _Kind:
 
     def case(self, letter: str, named: bool) -> Case:
         row = self.letters.index(letter)
-        sizes = {name: column[row] for name, column in self.sizes.parameters.items()}
+        sizes = {name: column[row] for name, column in self.sizes.parameters.items() if not name.isdigit()}
         return sizes | ({"dtype": self.dtype} if self.dtype else {}) | ({"call": letter} if named else {})
 
     def width(self) -> str | None:

@@ -72,7 +72,12 @@ class Sizes:
         return None
 
     def _size(self, index: int, axis: int, column: Column) -> str:
-        return "1" if set(column) == {1} else self._known(column) or self._new(index, str(axis), column)
+        if known := "1" if set(column) == {1} else self._known(column):
+            return known
+        if index != self._first and self._calls[0].is_attribute(index) and not _changes(column):
+            self.parameters[str(column[0])] = column  # a weight's size is written as a number, and is in no case
+            return str(column[0])
+        return self._new(index, str(axis), column)
 
     def _number(self, index: int, suffix: str, column: Column) -> str:
         if _changes(column):

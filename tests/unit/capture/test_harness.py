@@ -135,3 +135,11 @@ def test_head_counts_and_equal_sizes_are_noticed(call, heads, square):
     made = written([{name: torch.randn(v) if isinstance(v, tuple) else v for name, v in call.items()}])
     assert [name for _, name in made.heads] == heads
     assert any("were equal" in warning for warning in made.warnings) == square
+
+
+def test_a_weights_own_sizes_are_in_no_case():
+    x = torch.randn(5, 32)
+    made = written([{"self": torch.nn.Linear(32, 96), "x": x}])
+    assert made.cases == [{"x_0": 5, "x_1": 32, "dtype": "float32"}]
+    assert inputs("task", made.cases[0])["self"].weight.shape == (96, 32)
+    assert not made.grid  # the weight's 96 may follow from the width
