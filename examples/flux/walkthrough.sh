@@ -15,6 +15,7 @@ make_task() {
     # A capture runs without torch.compile, so the prediction needs the time of the compiled model's 28 steps.
     total=$(python model.py --compile | awk '{ print 28 * $2 }')
     sed -i "/^  calls:/a\\  model_ms: $total" "$1/ako.yaml"
+    sed -i "/^  model:/a\\    cold_start: false" "$1/ako.yaml"  # it would compile the model twice more
 }
 
 finish_task() {

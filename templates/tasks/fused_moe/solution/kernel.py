@@ -167,7 +167,9 @@ def _token_down(
     tl.store(out_ptr + column, tl.sum(total * weights))
 
 
-def _one_token(x, w1, w2, weights, ids):
+def _one_token(
+    x: torch.Tensor, w1: torch.Tensor, w2: torch.Tensor, weights: torch.Tensor, ids: torch.Tensor
+) -> torch.Tensor:
     """No two pairs share weights, so there is nothing to group, and no use for tensor cores."""
     top_k, (experts, hidden, inner) = ids.shape[1], w2.shape
     activated, out = x.new_empty(top_k, inner), torch.empty_like(x)
@@ -179,7 +181,9 @@ def _one_token(x, w1, w2, weights, ids):
     return out
 
 
-def _many_tokens(x, w1, w2, weights, ids):
+def _many_tokens(
+    x: torch.Tensor, w1: torch.Tensor, w2: torch.Tensor, weights: torch.Tensor, ids: torch.Tensor
+) -> torch.Tensor:
     (tokens, top_k), (experts, hidden, inner) = ids.shape, w2.shape
     pairs = tokens * top_k
     lists, counts = ids.new_empty(experts, pairs, dtype=torch.int32), ids.new_empty(experts, dtype=torch.int32)
