@@ -47,6 +47,7 @@ _BLOCK_LIMITS = {
     "the limit on blocks": ("launch__occupancy_limit_blocks", "Block Limit SM"),
     "the limit on warps": ("launch__occupancy_limit_warps", "Block Limit Warps"),
 }
+MAX_LAUNCHES = 64
 _SECTORS, _LOCAL_SECTORS = "memory_l2_theoretical_sectors_global", "memory_l2_theoretical_sectors_local"
 _SHARED = "memory_l1_wavefronts_shared"
 _STATIC_SHARED = ("launch__shared_mem_per_block_static", "Static Shared Memory Per Block")
@@ -67,8 +68,9 @@ _SCALES |= {"Kbyte": 1e3, "Mbyte": 1e6, "Gbyte": 1e9}
 def wrapper(ncu: str, report: Path) -> list[str]:
     """Return the ncu command line for a program that marks its launches with cudaProfilerStart and cudaProfilerStop."""
     sections = [word for section in _SECTIONS for word in ("--section", section)]
-    options = ["--profile-from-start", "off", "--clock-control", "none", "--launch-count", "64", "--force-overwrite"]
-    options += ["--import-source", "on", "--metrics", ",".join(_EXTRA), "--export", str(report).replace("%", "%%")]
+    options = ["--profile-from-start", "off", "--clock-control", "none", "--launch-count", str(MAX_LAUNCHES)]
+    options += ["--import-source", "on", "--metrics", ",".join(_EXTRA)]
+    options += ["--force-overwrite", "--export", str(report).replace("%", "%%")]
     return ["env", f"NVCC_APPEND_FLAGS={os.environ.get('NVCC_APPEND_FLAGS', '')} -lineinfo", ncu, *sections, *options]
 
 

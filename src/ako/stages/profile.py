@@ -94,7 +94,8 @@ def _measured(task: Task, progress: Progress, case: int | None, timeout: float) 
             job = jobs.for_task(ProfileJob, task, {"baseline": sides["baseline"], side: tree}, inputs=[spec])
             with store.exclusive("profile", progress.step):
                 report.unlink(missing_ok=True)
-                result = _succeeded(task, jobs.run(task.python, job, progress, timeout, ncu.wrapper(tool, report)))
+                limit = 5 * timeout  # ncu replays each kernel of the call many times
+                result = _succeeded(task, jobs.run(task.python, job, progress, limit, ncu.wrapper(tool, report)))
                 ncu.require_report(result.output, report)
                 launches[side], reports[side] = ncu.read(report, tree), str(report)
         with suppress(SetupError):  # this launches nothing, which a wrapper that reads a result may not survive
@@ -110,6 +111,11 @@ def _measured(task: Task, progress: Progress, case: int | None, timeout: float) 
                 "`is_cuda` may send another way, and ako unsets TRITON_INTERPRET to compile the kernels.",
             )
         progress.say(f"No {missing} here, so the kernels were compiled for {result.architecture.name} and not run.")
+    notes = _notes([launch for found in launches.values() for launch in found]) if tool else []
+    if tool and any(len(found) == ncu.MAX_LAUNCHES for found in launches.values()):
+        notes.append(f"Only the first {ncu.MAX_LAUNCHES} launches of a call are profiled.")
+    if task.kernel.compile:
+        notes.append("Neither side was put through torch.compile for this, as they are for their times.")
     compiled_for = None if tool else result.architecture
     return Profile(
         "ncu" if tool else "compile",
@@ -119,7 +125,7 @@ def _measured(task: Task, progress: Progress, case: int | None, timeout: float) 
         fingerprint.extended(task, known, result.code, result.data, result.variables),
         f"edit {files.shown(task.path / 'solution')}/, then " + task.command('bench -m "HYPOTHESIS"'),
         result.architecture.name,
-        _notes([launch for found in launches.values() for launch in found]) if tool else [],
+        notes,
     )
 
 

@@ -1,5 +1,7 @@
+import shutil
+
 import pytest
-from world import ROOT, ako, edit
+from world import ROOT, ako, configure, edit
 
 FIXTURES = ROOT / "tests" / "fixtures"
 
@@ -21,6 +23,15 @@ def test_without_a_gpu_the_compiler_is_asked():
     assert 0 < baseline["registers"] < solution["registers"]
     assert "128" in solution["code"]["loads"] and baseline["code"]["instructions"] < solution["code"]["instructions"]
     assert baseline["spill_bytes"] == 0 < solution["spill_bytes"] and "spill" in solution["advice"][0]
+
+
+def test_the_report_says_that_a_compiled_task_is_profiled_uncompiled():
+    ako("init", "t", "--template", "rmsnorm")
+    configure("t", compile=True, cases=[{"rows": 2, "hidden": 64, "dtype": "bfloat16"}], grid=None, vary=None)
+    shutil.copy("t/input/kernel.py", "t/solution")
+    (note,) = ako("profile", "t", "--json").json["notes"]
+    ako("bench", "t", "--full")
+    assert "torch.compile" in note and note in ako("report", "t").out
 
 
 def test_the_targets_own_error_comes_first():
