@@ -82,7 +82,9 @@ def cat_tokens(txt, img):
 @triton.jit
 def _norm_modulate_row(x, scale_ptrs, shift_ptrs, mask, dim, eps):
     # The whole token is in registers, so its mean, its variance and the output need a single read.
-    x = tl.where(mask, x - tl.sum(x, axis=0) / dim, 0.0)
+    # The mean of a constant row must be exact, or its error would be normalised to 1. So `x` holds 16-bit values,
+    # whose sum is exact, and the division is not Triton's approximate `/`.
+    x = tl.where(mask, x - tl.div_rn(tl.sum(x, axis=0), tl.cast(dim, tl.float32)), 0.0)
     x *= tl.rsqrt((tl.sum(x * x, axis=0) / dim + eps).to(tl.float32))
     # Round where the unfused code does: the softmax amplifies any difference in q and k.
     scale, shift = tl.load(scale_ptrs, mask), tl.load(shift_ptrs, mask)
@@ -118,11 +120,10 @@ def _add_norm_modulate_kernel(
 ):
     batch, d = tl.program_id(1).to(tl.int64), tl.arange(0, BLOCK)
     per_token, per_batch, mask = (batch * tokens + tl.program_id(0)) * dim + d, batch * dim + d, d < dim
-    x = tl.load(x_ptr + per_token, mask, other=0.0).to(tl.float32)
-    update = tl.load(update_ptr + per_token, mask, other=0.0).to(tl.float32)
-    x += tl.load(gate_ptr + per_batch, mask, other=0.0).to(tl.float32) * update
+    update = tl.load(gate_ptr + per_batch, mask, other=0.0) * tl.load(update_ptr + per_token, mask, other=0.0)
+    x = tl.load(x_ptr + per_token, mask, other=0.0) + update
     tl.store(sum_ptr + per_token, x, mask)
-    out = _norm_modulate_row(x, scale_ptr + per_batch, shift_ptr + per_batch, mask, dim, eps)
+    out = _norm_modulate_row(x.to(tl.float32), scale_ptr + per_batch, shift_ptr + per_batch, mask, dim, eps)
     tl.store(out_ptr + per_token, out, mask)
 
 
@@ -184,7 +185,7 @@ def fused_block(block, img, txt, temb, rotary_emb, attention_kwargs):
 def _is_inference(x):
     return (
         x.is_cuda
-        and x.dtype in (torch.bfloat16, torch.float16, torch.float32)
+        and x.dtype in (torch.bfloat16, torch.float16)
         and not (torch.is_grad_enabled() or torch.is_autocast_enabled() or torch.jit.is_tracing())
     )
 
