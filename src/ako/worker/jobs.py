@@ -6,7 +6,7 @@ import socket
 import sys
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import torch
@@ -18,7 +18,7 @@ from ako.common.records.inputs import Outcome, Skip
 from ako.common.records.stages import ApiProblem
 from ako.worker import bench, outputs, peers
 from ako.worker.channel import Channel
-from ako.worker.checks import compilation, inputs, mutations
+from ako.worker.checks import compilation, gemms, inputs, mutations
 from ako.worker.compat import PrivateApi
 from ako.worker.compat import torch as torch_compat
 from ako.worker.compat import triton as triton_compat
@@ -76,7 +76,10 @@ def _sanitize(task: LoadedTask, job: jobs.SanitizeJob) -> None:
                 for side in [task.sides[job.only]] if job.only else task.sides.values():
                     given = arguments.cloned(side)
                     task.channel.running(side.name, f"compute-sanitizer on {spec.name}", spec)
-                    with task.running(side, Check.SANITIZER):
+                    with (
+                        task.running(side, Check.SANITIZER),
+                        gemms.in_float32() if job.float32_gemms else nullcontext(),
+                    ):
                         task.invoke(side, given)
                         torch.cuda.synchronize()
             task.channel.send(Outcome(spec))

@@ -76,6 +76,10 @@ def double(x):
 """
 
 
-def test_a_race_in_a_triton_kernel_is_found_by_its_compiled_name():
-    failure = ako("bench", plain_task("t", solution=RACING), "--full", "--json", status=1).json["failure"]
-    assert failure["check"] == "sanitizer" and "Race reported" in failure["message"]
+# The second form is not moved to float32, so the tool has to watch every kernel.
+@pytest.mark.parametrize("gemm", ["w @ w", "torch.mm(w, w, out=torch.empty_like(w))"])
+def test_a_race_in_a_triton_kernel_is_found_beside_cublas(gemm):
+    start = f"def double(x):\n    w = x.new_ones(1024, 1024, dtype=torch.bfloat16)\n    {gemm}\n"
+    sides = (source.replace("def double(x):\n", start) for source in (FAST, RACING))
+    failure = ako("bench", plain_task("t", *sides), "--full", "--json", status=1).json["failure"]
+    assert failure["check"] == "sanitizer" and "Race reported" in failure["message"] and "renamed" in failure["message"]

@@ -8,6 +8,8 @@ from ako.stages.bench.sanitizer import interpret, kernel_filter
 FAULT = "Invalid __global__ read of size 2 bytes\n    at _kernel+0x120"
 WRITES = "Error: Race reported between Write access at _kernel+0x70 in k.py:8"
 WRITES += "\n    and Write access at _kernel+0x70 in k.py:8 [4 hazards]" * 2
+CUBLAS = "Error: Race reported between Read access at nvjet_sm90_tst_64x8+0xb30"
+CUBLAS += "\n    and Write access at nvjet_sm90_tst_64x8+0x2f60 [384 hazards]"
 DIED = "Error: process didn't terminate successfully"
 
 
@@ -21,6 +23,8 @@ DIED = "Error: process didn't terminate successfully"
         (f"{WRITES}\n    and Read access at _kernel+0x90 in k.py:9 [8 hazards]", None, True, "sanitizer"),
         (f"{WRITES}\n\n{WRITES.replace('Write', 'Read', 1)}", None, True, "sanitizer"),
         (WRITES.replace(".py", ".cu"), None, True, "sanitizer"),
+        (CUBLAS, None, True, None),
+        (f"{CUBLAS}\n\n{WRITES.replace('Write', 'Read', 1)}", None, True, "sanitizer"),
         ("Barrier error detected. Divergent thread(s) in block.", None, True, "sanitizer"),
         (f"{FAULT}\n{DIED}", Check.CRASH, False, "sanitizer"),
         (f"{DIED}\n{FAULT}", None, True, "sanitizer"),

@@ -85,6 +85,7 @@ class SanitizeJob(TaskJob):
     """Make plain calls for compute-sanitizer to watch."""
 
     only: str = ""  # the one side to call
+    float32_gemms: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

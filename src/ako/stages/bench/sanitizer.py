@@ -20,17 +20,20 @@ _MAX_SHARED_INPUTS = 4
 _OPTIONS = ("--report-api-errors", "no")
 _MEMCHECK = ("--tool", "memcheck", "--padding", "4096", "--print-limit", "1")
 _SHARED_TOOLS = {
-    "racecheck": ("--racecheck-detect-level", "error", "--print-limit", "20"),
+    "racecheck": ("--racecheck-detect-level", "error", "--print-limit", "100"),
     "synccheck": ("--print-limit", "1"),
 }
 # Triton's reductions have several lanes store one sum, each with its own rounding. Any of them will do.
 _TRITONS_OWN_RACE = re.compile(
     r"^=+ Error: Race reported between Write access .*\.py:\d+.*\n(=+ +and Write access .*\n)+(?!=+ +and )", re.M
 )
+# racecheck does not follow the barriers of cuBLAS's Hopper kernels.
+_RACE_IN_CUBLAS = re.compile(r"^=+ Error: Race reported between \w+ access at nvjet_.*\n", re.M)
 _FAULT = re.compile(
     r"Invalid |Misaligned |Out-of-range |Illegal |Warp |Stack overflow|Malloc/Free "
     r"|Error: Race reported|Error: Potential \w+ hazard|Barrier error"
 )
+_FOUND = "compute-sanitizer found: "
 _ITEM = InputSpec({}, 0, mutation=Mutation.SANITIZER)
 
 
@@ -49,12 +52,12 @@ def _incomplete(cause: str) -> Skip:
 
 def interpret(run: jobs.JobResult) -> Failure | Skip | None:
     """Return the fault that a sanitized run shows, or why it shows nothing. None means that it was clean."""
-    output = _TRITONS_OWN_RACE.sub("", run.output)
+    output = _RACE_IN_CUBLAS.sub("", _TRITONS_OWN_RACE.sub("", run.output))
     report = [line.removeprefix("=========").strip() for line in output.splitlines() if line.startswith("=========")]
     spec = run.failure.probe if run.failure else None
     for index, line in enumerate(report):
         if _FAULT.match(line):
-            message = "compute-sanitizer found: " + ", ".join(report[index : index + 2])
+            message = _FOUND + ", ".join(report[index : index + 2])
             return Failure(Check.SANITIZER, message, spec, detail="\n".join(report[index + 2 : index + 5]))
     for line in report:
         if line.startswith("Error: Device not supported"):
@@ -81,7 +84,7 @@ def _shared_inputs(result: jobs.JobResult) -> list[InputSpec]:
 
 
 def kernel_filter(result: jobs.JobResult, side: str) -> list[str]:
-    """Return the options that limit a tool to a side's own kernels. It takes minutes on one large GEMM of cuBLAS."""
+    """Return the options that limit a tool to a side's own kernels. It takes seconds on each large GEMM of cuBLAS."""
     names = {name for outcome in result.outcomes.values() for name in outcome.shared_memory.get(side, [])}
     return [] if ANY_KERNEL in names else [word for name in sorted(names) for word in ("--kernel-name", f"kns={name}")]
 
@@ -91,11 +94,18 @@ def _against_baseline(
 ) -> Failure | Skip | None:
     """Give each side a run of its own, since these tools may go on after a fault."""
 
-    def run(side: str) -> Failure | Skip | None:
+    def attempt(side: str, options: list[str]) -> Failure | Skip | None:
+        own = replace(job, only=side, float32_gemms=bool(options))
         try:
-            return interpret(jobs.run(task.python, replace(job, only=side), Silent(), timeout, command + filters[side]))
+            return interpret(jobs.run(task.python, own, Silent(), timeout, command + options))
         except SetupError as error:
             return _incomplete(error.message)
+
+    def run(side: str) -> Failure | Skip | None:
+        found = attempt(side, filters[side])
+        if found and filters[side] and not found.message.startswith(_FOUND):
+            return attempt(side, [])  # a kernel that the filter skips can crash the tool
+        return found
 
     if not isinstance(ours := run("solution"), Failure):
         return ours

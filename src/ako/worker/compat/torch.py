@@ -26,6 +26,12 @@ MODE_STACKS = PrivateApi(
     "noticing a torch function mode that a solution leaves on",
     ("torch._C:_len_torch_function_stack", "torch._C:_len_torch_dispatch_stack"),
 )
+DISPATCH_MODE = PrivateApi(
+    "torch.dispatch_mode",
+    "a quick racecheck of calls that use cuBLAS",
+    ("torch.utils._python_dispatch:TorchDispatchMode",),
+    device="cuda",
+)
 SLEEP = PrivateApi("torch.sleep", "timing and the stream checks on a GPU", ("torch.cuda:_sleep",), device="cuda")
 FOREACH = PrivateApi("torch.foreach", "timing on a GPU", ("torch:_foreach_zero_", "torch:_foreach_add_"), device="cuda")
 GRAPH_POOL = PrivateApi(
