@@ -137,7 +137,8 @@ def missing_lines(launches: list[Launch]) -> list[str]:
     if any(launch.lines for launch in launches):
         return []
     return [
-        "There are no figures by line. They need a .ncu-rep file with SourceCounters, of code built with -lineinfo."
+        "The longest launch has no figures by line. They need a .ncu-rep file with SourceCounters, "
+        "and code built with -lineinfo, which a library's is not."
     ]
 
 

@@ -17,6 +17,7 @@ from ako.common.records.inputs import InputSpec
 from ako.common.records.kernel import TIMEOUT
 from ako.common.records.profile import Launch, MachineCode, Profile
 from ako.profiling import bottleneck, ncu
+from ako.reporting import formatting
 from ako.runner import jobs
 from ako.stages import upstream
 from ako.system import machine
@@ -61,12 +62,15 @@ def taken(task: Task, progress: Progress, case: int | None = None, timeout: floa
 
 
 def _beside_bench(profile: Profile, bench: Bench | None) -> Profile:
-    timed = (case for case in (bench.cases if bench else []) if case.case == profile.case)
-    if not (floor := next(map(bottleneck.floor, timed), None)):
+    timed = next((case for case in (bench.cases if bench else []) if case.case == profile.case), None)
+    if not timed or not (floor := bottleneck.floor(timed)):
         return profile
     launches = profile.sides.get("solution", [])
     if len(launches) == 1:  # bench times the whole call
         launches = [bottleneck.beside_bench(launches[0], floor)]
+    if not timed.tflops and launches and formatting.main_launch(launches).bottleneck == "tensor cores":
+        note = "The bytes set no useful floor for work on the tensor cores. For one, name `flops` in ako.yaml."
+        return replace(profile, notes=[*profile.notes, note])
     return replace(profile, sides=profile.sides | {"solution": launches}, floor=floor)
 
 

@@ -1,8 +1,11 @@
+from types import SimpleNamespace
+
 import pytest
 
 from ako.common.records.bench import CaseResult
-from ako.common.records.profile import Floor, Launch
+from ako.common.records.profile import Floor, Launch, Profile
 from ako.profiling import bottleneck
+from ako.stages.profile import _beside_bench
 
 
 @pytest.mark.parametrize(
@@ -23,3 +26,12 @@ def test_a_time_near_the_floor_overrules_the_counters():
     assert bottleneck.beside_bench(launch, Floor(5, 10, "bytes")).bottleneck == "latency"
     overruled = bottleneck.beside_bench(launch, Floor(8.7, 10, "bytes"))
     assert overruled.bottleneck == "memory bandwidth" and "87%" in overruled.because
+
+
+@pytest.mark.parametrize(("tflops", "set_by"), [(None, None), (600, "FLOPs")])
+def test_work_on_the_tensor_cores_gets_no_floor_from_its_bytes_alone(tflops, set_by):
+    launches = [Launch("norm", duration_us=1), Launch("gemm", duration_us=9, bottleneck="tensor cores")]
+    case = CaseResult({"m": 1}, solution_us=10, of_peak=0.09, tflops=tflops, peak_tflops=800)
+    found = _beside_bench(Profile("ncu", {"solution": launches}, case.case), SimpleNamespace(cases=[case]))
+    assert (found.floor and found.floor.set_by) == set_by
+    assert any("`flops`" in note for note in found.notes) == (not tflops)

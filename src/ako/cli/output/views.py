@@ -6,15 +6,14 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from ako.cli.output import batch, bench, review, scan, tuning
+from ako.cli.output import batch, bench, profile, review, scan, tuning
 from ako.cli.output.tables import indented, table
 from ako.common import files
 from ako.common.records.batch import Batch
 from ako.common.records.bench import Bench, Evaluation
-from ako.common.records.cases import label
 from ako.common.records.common import Entry
 from ako.common.records.loop import Loop
-from ako.common.records.profile import Launch, Profile
+from ako.common.records.profile import Profile
 from ako.common.records.review import Review
 from ako.common.records.scan import Scan
 from ako.common.records.stages import (
@@ -63,7 +62,7 @@ def show(console: Console, record: object, last: bool, verbose: bool = False) ->
         case Preflight():
             _machine(console, record)
         case Profile():
-            _profile(console, record)
+            profile.show(console, record)
         case Created():
             _created(console, record)
         case Port():
@@ -141,44 +140,6 @@ def _created(console: Console, created: Created) -> None:
         console.print(f"Kept your own {', '.join(created.kept)}.")
     if created.commit:
         console.print(f"Committed the baseline as {created.commit[:10]} on {created.branch}.")
-
-
-def _advice(console: Console, side: str, launch: Launch) -> None:
-    if launch.bottleneck:
-        console.print(f"The bottleneck of {side} is {launch.bottleneck}: {launch.because}.")
-    indented(console, "\n".join(f"Try: {advice}" for advice in launch.advice))
-    if launch.lines:
-        table(console, formatting.LINE_HEADER, formatting.line_rows(launch), spare=("source",))
-
-
-def _profile(console: Console, profile: Profile) -> None:
-    titled = {
-        side + (f" {index}" if len(launches) > 1 else ""): launch
-        for side, launches in profile.sides.items()
-        for index, launch in enumerate(launches, 1)
-    }
-    titles, across = list(titled), max(2, min(4, (console.width - 20) // 28))
-    for start in range(0, len(titles), across):
-        part = titles[start : start + across]
-        table(
-            console,
-            (label(profile.case) if profile.case else "", *part),
-            formatting.profile_rows([titled[t] for t in part]),
-        )
-    for side, launches in profile.sides.items():
-        if launches and side != "report":
-            launches = [formatting.main_launch(launches)]
-        for launch in launches:
-            title = next(title for title, found in titled.items() if found is launch)
-            named = "the launch" if title == "report" else title.replace("report", "launch")
-            _advice(console, named if side == "report" else f"the {side}", launch)
-    if profile.floor:
-        console.print(formatting.floor(profile.floor))
-    for note in profile.notes:
-        console.print(note, style="yellow")
-    if profile.reports:
-        console.print("ncu's durations are not benchmark times. Its reports:", style="dim")
-        indented(console, "\n".join(files.shown(Path(path)) for path in profile.reports.values()), "dim")
 
 
 def _port(console: Console, port: Port) -> None:
