@@ -15,13 +15,13 @@ make_task() {
     # A capture runs without torch.compile, so the prediction needs the time of the compiled model's 28 steps.
     total=$(python model.py --compile | awk '{ print 28 * $2 }')
     sed -i "/^  calls:/a\\  model_ms: $total" "$1/ako.yaml"
-    sed -i "/^  model:/a\\    cold_start: false" "$1/ako.yaml"  # it would compile the model twice more
+    # The gate must show a gain. Its check of the cold start would compile the model twice more.
+    sed -i "/^  model:/a\\    require_gain: true\\n    cold_start: false" "$1/ako.yaml"
 }
 
-finish_task() {
+edit_task() {
     patch --directory "$1/solution" --strip 1 --input "$example/$1.patch"
     ako bench "$1" --full -m "$2"
-    ako run "$1"
 }
 
 ako scan --fusions -- python model.py
@@ -29,7 +29,11 @@ ako scan --fusions -- python model.py
 make_task double FluxTransformerBlock
 ako add $models/flux_kernels.py double
 cp "$example/flux_kernels.py" double/solution
-finish_task double "fuse the norms with modulation and the rotary embedding, and GELU with its GEMM"
+edit_task double "fuse the norms with modulation and the rotary embedding, and GELU with its GEMM"
+ako port double
+ako validate double
+ako report double --html
 
 make_task single FluxSingleTransformerBlock
-finish_task single "the same fusions, and no concatenations"
+edit_task single "the same fusions, and no concatenations"
+ako run single  # the same stages, and a profile
