@@ -24,6 +24,7 @@ DIED = "Error: process didn't terminate successfully"
         (f"{WRITES}\n\n{WRITES.replace('Write', 'Read', 1)}", None, True, "sanitizer"),
         (WRITES.replace(".py", ".cu"), None, True, "sanitizer"),
         (CUBLAS, None, True, None),
+        pytest.param(f"{CUBLAS}\n\n" * 100, None, True, "tool_failed", id="a full report"),
         (f"{CUBLAS}\n\n{WRITES.replace('Write', 'Read', 1)}", None, True, "sanitizer"),
         ("Barrier error detected. Divergent thread(s) in block.", None, True, "sanitizer"),
         (f"{FAULT}\n{DIED}", Check.CRASH, False, "sanitizer"),

@@ -17,17 +17,18 @@ from ako.task import Task
 
 _MAX_INPUTS = 24
 _MAX_SHARED_INPUTS = 4
+_MAX_RACES = 100
 _OPTIONS = ("--report-api-errors", "no")
 _MEMCHECK = ("--tool", "memcheck", "--padding", "4096", "--print-limit", "1")
 _SHARED_TOOLS = {
-    "racecheck": ("--racecheck-detect-level", "error", "--print-limit", "100"),
+    "racecheck": ("--racecheck-detect-level", "error", "--print-limit", str(_MAX_RACES)),
     "synccheck": ("--print-limit", "1"),
 }
 # Triton's reductions have several lanes store one sum, each with its own rounding. Any of them will do.
 _TRITONS_OWN_RACE = re.compile(
     r"^=+ Error: Race reported between Write access .*\.py:\d+.*\n(=+ +and Write access .*\n)+(?!=+ +and )", re.M
 )
-# racecheck does not follow the barriers of cuBLAS's Hopper kernels.
+# racecheck reports races in cuBLAS's Hopper kernels even on a plain GEMM.
 _RACE_IN_CUBLAS = re.compile(r"^=+ Error: Race reported between \w+ access at nvjet_.*\n", re.M)
 _FAULT = re.compile(
     r"Invalid |Misaligned |Out-of-range |Illegal |Warp |Stack overflow|Malloc/Free "
@@ -64,6 +65,8 @@ def interpret(run: jobs.JobResult) -> Failure | Skip | None:
             return Skip(SkipReason.TOOL_MISSING, "environment", line)
         if line.startswith("Error:") or "Internal Sanitizer Error" in line:
             return _incomplete(line)
+    if _RACE_IN_CUBLAS.search(run.output) and run.output.count("Race reported") >= _MAX_RACES:
+        return _incomplete("races in cuBLAS filled its report, and may hide others")
     if run.failure and run.failure.check == Check.TIMEOUT:
         return _incomplete(run.failure.message)
     if run.failure:
