@@ -72,7 +72,9 @@ class Sizes:
         return None
 
     def _size(self, index: int, axis: int, column: Column) -> str:
-        if known := "1" if set(column) == {1} else self._known(column):
+        if set(column) == {1}:
+            return "1"
+        if known := self._known(column):
             return known
         if index != self._first and self._calls[0].is_attribute(index) and not _changes(column):
             self.parameters[str(column[0])] = column  # a weight's size is written as a number, and is in no case

@@ -318,6 +318,12 @@ def main_launch(launches: list[Launch]) -> Launch:
     return max(launches, key=lambda launch: launch.duration_us or 0)
 
 
+def bottleneck(side: str, launches: list[Launch]) -> str:
+    main = main_launch(launches)
+    which = f" This is the longest of its {len(launches)} launches." if len(launches) > 1 else ""
+    return f"The {side}'s bottleneck is {main.bottleneck}: {main.because}.{which}"
+
+
 def speedup(result: Result | None) -> float | None:
     """Return one speedup for a task. For a search, it is over the settings that it began with."""
     if isinstance(result, Tuning):
