@@ -49,6 +49,32 @@ def test_the_passes_of_a_training_kernel_are_timed_in_graphs():
         assert {"_forward", "_backward"} <= set(case["kernels"]["solution"])
 
 
+RAGGED = """
+import torch
+
+def make_inputs(device, room):
+    return torch.randn(room, 2048, device=device), torch.randint(1, room + 1, (1,), device=device)
+"""
+MASKED = """
+import torch
+
+def double(x, lens):
+    return torch.where(torch.arange(len(x), device=x.device)[:, None] < lens, x * 2, 0)
+"""
+FROZEN = """
+    if not torch.cuda.is_current_stream_capturing():
+        double.blocks = (int(lens.max()) + 511) // 512
+    lens = lens.clamp(max=double.blocks * 512)
+    return"""
+
+
+def test_a_frozen_number_of_blocks_is_wrong_though_small_inputs_fill_only_one():
+    solution = MASKED.replace("\n    return", FROZEN)
+    task = plain_task("t", MASKED, solution, RAGGED, cases=[{"room": 1024}], vary=["room"])
+    failure = ako("bench", task, "--full", "--json", status=1).json["failure"]
+    assert failure["check"] == "cuda graph" and "replayed from a CUDA graph" in failure["message"]
+
+
 def test_a_race_in_shared_memory_is_wrong():
     ako("init", "t", "--template", "cuda_silu_and_mul")
     race = "__shared__ volatile int flag; flag = threadIdx.x; if (flag < 0 || index >= count) return;"

@@ -1,14 +1,16 @@
 """Which indices and lengths are changed, and how."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from ako.common.records.ids import Mutation
 from ako.common.records.inputs import InputSpec
+from ako.common.records.kernel import Kernel
 from ako.worker.arguments import Arguments
-from ako.worker.checks import integers
+from ako.worker.checks import inputs, integers
 
 
 def given(**values):
@@ -97,3 +99,40 @@ def test_only_a_free_index_is_repeated_throughout(ids, expected):
 def test_an_index_of_zero_is_not_put_in_twice():
     spec = InputSpec({}, 0, mutation=Mutation.EMPTY, argument="slots")
     assert integers.apply(given(slots=[0, 9, 4]), spec).values["slots"].tolist() == [0, 9, 4]
+
+
+@pytest.mark.parametrize(
+    ("values", "fixed", "expected"),
+    [
+        ({"lens": [3, 0, 9], "order": [2, 0, 1]}, [], {"lens": [1, 0, 1], "order": [2, 0, 1]}),
+        ({"lens": [3, 0, 9]}, ["lens"], {"lens": [3, 0, 9]}),
+        ({"cu_seqlens": [0, 1, 3, 20], "lens": [1, 2, 17]}, [], {"cu_seqlens": [0, 6, 13, 20], "lens": [6, 7, 7]}),
+        ({"cu_seqlens": [0, 4, 4, 20]}, [], {"cu_seqlens": [0, 4, 12, 20]}),  # multiples of 4 stay so
+        ({"cu_seqlens": [0, 1, 3, 20], "pages": [5, 2, 7]}, [], {"cu_seqlens": [0, 1, 3, 20], "pages": [1, 1, 1]}),
+    ],
+)
+def test_a_graph_is_captured_with_the_shortest_sequences(values, fixed, expected):
+    before = given(**values)
+    after = integers.shortest(before, fixed)
+    assert {name: after.values[name].tolist() for name in values} == expected
+    assert {name: before.values[name].tolist() for name in values} == values
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_graph_is_replayed_with_a_long_sequence_whatever_the_seed(packed):
+    def make_inputs(spec):
+        rng = random.Random(spec.seed)
+        if packed:
+            return given(cu_seqlens=[0, rng.randint(1, 95), 96])
+        return given(lens=[rng.randint(1, 96)], slots=[rng.randint(500, 999)])
+
+    kernel = Kernel("k.py:f", "h.py:f", [{}])
+    task = SimpleNamespace(kernel=kernel, harness=SimpleNamespace(inputs=make_inputs), always_packed=set())
+
+    def longest(seed, mutation):
+        values = inputs.make(task, InputSpec({}, seed, mutation=mutation)).values
+        return (values["cu_seqlens"].diff() if packed else values["lens"]).max()
+
+    block = 64 if packed else 32
+    assert min(longest(seed, None) for seed in range(50)) <= block
+    assert min(longest(seed, Mutation.GRAPH_NEW_VALUES) for seed in range(50)) > block

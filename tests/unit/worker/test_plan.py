@@ -67,6 +67,26 @@ def test_sizes(settings, present, absent):
     assert (rows := {case["rows"] for case in cases}) >= present and not rows & absent
 
 
+@pytest.mark.parametrize(
+    ("name", "full", "waive", "expected"),
+    [
+        ("lens", True, [], True),
+        ("lens", False, [], False),
+        ("lens", True, ["cuda graph"], False),
+        ("ids", True, [], False),
+    ],
+)
+def test_a_graph_is_replayed_on_lengths_at_the_cases_own_size(name, full, waive, expected):
+    case = {"context": 4096}
+    kernel = Kernel("k.py:f", "h.py:f", [case], vary=["context"], waive=waive)
+
+    def make(spec):
+        return Arguments({"x": torch.ones(8), name: torch.tensor([spec.case["context"]])}, True)
+
+    plan = Planner(kernel, make, [Sample(case, 1 << 30, 0.0)], 7, full, True).generated()
+    assert any(spec.mutation == Mutation.GRAPH_NEW_VALUES and spec.case == case for spec in plan) == expected
+
+
 def test_a_plan_is_the_same_in_every_worker_of_a_run():
     first, second = (planner(full=True, on_gpu=True).generated() for _ in range(2))
     assert first == second and len({spec.key for spec in first}) == len(first)

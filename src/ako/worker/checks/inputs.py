@@ -17,6 +17,7 @@ from ako.worker.faults import Finding, Unsupported, Wrong
 from ako.worker.loaded_task import LoadedTask
 
 _DRAWS = 6
+_DRAWS_FOR_LENGTH = 16
 _SEED_STEP = 7919  # far from the seeds that other checks derive
 
 
@@ -95,9 +96,22 @@ def _without_coincidences(task: LoadedTask, spec: InputSpec) -> Arguments:
     return arguments
 
 
+def _draw(task: LoadedTask, spec: InputSpec) -> Arguments:
+    """Draw the harness's arguments. To replay a graph, take the longest sequences of several draws.
+
+    A graph that has frozen a length, or a number of blocks or splits, may still be right on short ones.
+    """
+    arguments = _without_coincidences(task, spec)
+    if spec.mutation == Mutation.GRAPH_NEW_VALUES and integers.indices(arguments, task.kernel.fixed):
+        for draw in range(1, _DRAWS_FOR_LENGTH):
+            other = _without_coincidences(task, replace(spec, seed=spec.seed + draw * _SEED_STEP))
+            arguments = max(arguments, other, key=integers.magnitude)
+    return arguments
+
+
 def make(task: LoadedTask, spec: InputSpec, limit: float = math.inf, backward: bool = True) -> Arguments:
     """Return an input before any mutation of its values or layout. `limit` bounds the interpreter's work."""
-    arguments, guards = _without_coincidences(task, spec), Guards(task, spec, limit)
+    arguments, guards = _draw(task, spec), Guards(task, spec, limit)
     try:
         if spec.mutation == Mutation.OTHER_DEFAULT:
             arguments = defaults.apply(arguments, spec, lambda: _try_baseline(guards, arguments)[0])

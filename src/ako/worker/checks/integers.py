@@ -6,8 +6,9 @@ baseline that adds up what it scatters, gets equal ones.
 """
 
 import itertools
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 
@@ -88,6 +89,10 @@ def is_length(name: str, arguments: Arguments) -> bool:
     return bool(_LENGTH_NAME.search(name)) and not is_packed(name, arguments)
 
 
+def has_lengths(arguments: Arguments, fixed: list[str]) -> bool:
+    return any(is_length(name, arguments) or is_packed(name, arguments) for name in indices(arguments, fixed))
+
+
 def _longest(name: str, arguments: Arguments) -> list[int]:
     """Guess the room that a length must fit: a size, or the pages of a table times their size."""
     sizes, largest = sizes_of(arguments), int(arguments.tensors()[name].max())
@@ -102,6 +107,13 @@ def _lengths(name: str, arguments: Arguments) -> list[int]:
 
 def packed_lengths(arguments: Arguments) -> dict[str, list[int]]:
     return {name: _lengths(name, arguments) for name in indices(arguments, []) if is_packed(name, arguments)}
+
+
+def magnitude(arguments: Arguments) -> int:
+    """Return the product of each integer tensor's largest value, or of its longest sequence if it packs some."""
+    packed = packed_lengths(arguments)
+    largest = [max(packed[name]) if name in packed else int(t.max()) for name, t in indices(arguments, []).items()]
+    return math.prod(max(value, 1) for value in largest)
 
 
 def _can_reorder(arguments: Arguments, fixed: list[str]) -> bool:
@@ -154,11 +166,26 @@ def candidates(
             yield Mutation.MANY_COPIES, name, None
 
 
-def _reordered(arguments: Arguments) -> Arguments:
+def _repacked(arguments: Arguments, change: Callable[[list[int]], list[int]]) -> Arguments:
     changed = arguments.cloned()
     for name, lengths in packed_lengths(arguments).items():
-        values = [0, *itertools.accumulate(lengths[::-1])] if _is_offsets(name, arguments) else lengths[::-1]
+        values = [0, *itertools.accumulate(change(lengths))] if _is_offsets(name, arguments) else change(lengths)
         changed.tensors()[name].copy_(torch.tensor(values))
+    return changed
+
+
+def _evened(lengths: list[int]) -> list[int]:
+    unit = math.gcd(*lengths) or 1  # a kernel may rely on their alignment
+    return [(sum(lengths) // unit + index) // len(lengths) * unit for index in range(len(lengths))]
+
+
+def shortest(arguments: Arguments, fixed: list[str]) -> Arguments:
+    """Return a copy with lengths and indices of 1 at most. Packed sequences must fill their room, and so are evened."""
+    changed = _repacked(arguments, _evened) if _can_reorder(arguments, fixed) else arguments.cloned()
+    for name, tensor in indices(changed, fixed).items():
+        permutes = len(tensor.unique()) == tensor.numel() == int(tensor.max()) + 1
+        if not permutes and not is_packed(name, arguments):
+            tensor.clamp_(max=1)
     return changed
 
 
@@ -174,7 +201,7 @@ def _with_longest(arguments: Arguments, before: int, after: int) -> Arguments:
 def apply(arguments: Arguments, spec: InputSpec, value: int | None = None) -> Arguments:
     """Apply the input's mutation, with `value` in place of its own if one is given."""
     if spec.mutation == Mutation.REORDERED:
-        return _reordered(arguments)
+        return _repacked(arguments, lambda lengths: lengths[::-1])
     name, value = str(spec.argument), spec.value if value is None else value
     changed = arguments.cloned()
     tensor = changed.tensors()[name]

@@ -204,13 +204,14 @@ class Planner:
             yield self._spec(case, Mutation.ONE_ELEMENT, name)
 
     def generated(self) -> list[InputSpec]:
-        lanes, fewest_ones = [], math.inf
+        lanes, fewest_ones, has_lengths = [], math.inf, False
         for index, (base, first_of_kind) in enumerate(self._bases()):
             try:
                 arguments = self.make_inputs(self._spec(base.case))
             except Skipped:
                 lanes.append(iter([self._spec(base.case)]))  # which reports it
                 continue
+            has_lengths |= integers.has_lengths(arguments, self.kernel.fixed)
             everything = self.full and not base.cost  # the interpreter is too slow to mutate every case in every way
             thorough = everything or index == 0
             # The stride of a size of 1 is never used, so the cheapest case may not show what a view does.
@@ -227,6 +228,8 @@ class Planner:
         specs = [spec for row in itertools.zip_longest(*lanes) for spec in row if spec]
         if self.full and self.on_gpu:  # races show only where there is enough work
             specs += [self._spec(sample.case, Mutation.REPEATED_CALLS) for sample in self.samples]
+            if has_lengths and Check.CUDA_GRAPH not in self.kernel.waive:  # a small case may never fill one block
+                specs += [self._spec(sample.case, Mutation.GRAPH_NEW_VALUES) for sample in self.samples]
         for sample in self.samples if self.full else ():
             if self._large.exceeded(sample) <= 1 and not sample.cost:
                 specs += self.at_true_size(sample.case) if self.code.tuned else self.hard_values(sample.case)

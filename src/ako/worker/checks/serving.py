@@ -25,14 +25,10 @@ from ako.worker.loading.sides import Side
 
 
 def _dummies(trial: Trial) -> Arguments:
-    """Return what a server might capture with: other floats, and lengths and indices of 1 at most."""
+    """Return what a server might capture with: other floats, and the shortest sequences."""
     kernel = trial.task.kernel
     arguments = mutations.apply(trial.arguments, replace(trial.spec, mutation=Mutation.SMALL), kernel.unchanged)
-    for name, tensor in integers.indices(arguments, kernel.fixed).items():
-        permutes = len(tensor.unique()) == tensor.numel() == int(tensor.max()) + 1
-        if not permutes and not integers.is_packed(name, trial.arguments):
-            tensor.clamp_(max=1)
-    return arguments
+    return integers.shortest(arguments, kernel.fixed)
 
 
 def _other_sizes(trial: Trial) -> list[tuple[Guards, Arguments]]:
