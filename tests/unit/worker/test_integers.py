@@ -108,7 +108,8 @@ def test_an_index_of_zero_is_not_put_in_twice():
         ({"lens": [3, 0, 9]}, ["lens"], {"lens": [3, 0, 9]}),
         ({"cu_seqlens": [0, 1, 3, 20], "lens": [1, 2, 17]}, [], {"cu_seqlens": [0, 6, 13, 20], "lens": [6, 7, 7]}),
         ({"cu_seqlens": [0, 4, 4, 20]}, [], {"cu_seqlens": [0, 4, 12, 20]}),  # multiples of 4 stay so
-        ({"cu_seqlens": [0, 1, 3, 20], "pages": [5, 2, 7]}, [], {"cu_seqlens": [0, 1, 3, 20], "pages": [1, 1, 1]}),
+        ({"cu_seqlens": [0, 1, 3, 20], "pages": [5, 2, 7]}, [], {"cu_seqlens": [0, 6, 13, 20], "pages": [1, 1, 1]}),
+        ({"starts": [0, 1, 3], "lens": [1, 2, 17]}, [], {"starts": [0, 1, 3], "lens": [1, 2, 17]}),
     ],
 )
 def test_a_graph_is_captured_with_the_shortest_sequences(values, fixed, expected):

@@ -1,6 +1,7 @@
 """Makes the whole of an input: the harness's arguments, an optional one, and the gradients for a backward pass."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from ako.worker.calls import Results
 from ako.worker.checks import defaults, integers, mutations
 from ako.worker.checks.guarded import Guards
 from ako.worker.compat.triton import intercept_launches
-from ako.worker.faults import Finding, Unsupported, Wrong
+from ako.worker.faults import Finding, Skipped, Unsupported, Wrong
 from ako.worker.loaded_task import LoadedTask
 
 _DRAWS = 6
@@ -104,8 +105,9 @@ def _draw(task: LoadedTask, spec: InputSpec) -> Arguments:
     arguments = _without_coincidences(task, spec)
     if spec.mutation == Mutation.GRAPH_NEW_VALUES and integers.indices(arguments, task.kernel.fixed):
         for draw in range(1, _DRAWS_FOR_LENGTH):
-            other = _without_coincidences(task, replace(spec, seed=spec.seed + draw * _SEED_STEP))
-            arguments = max(arguments, other, key=integers.magnitude)
+            with suppress(Skipped):  # a draw that fails must not cost the check
+                other = _without_coincidences(task, replace(spec, seed=spec.seed + draw * _SEED_STEP))
+                arguments = max(arguments, other, key=integers.magnitude)
     return arguments
 
 

@@ -116,13 +116,19 @@ def magnitude(arguments: Arguments) -> int:
     return math.prod(max(value, 1) for value in largest)
 
 
+def _can_repack(arguments: Arguments, fixed: list[str]) -> bool:
+    """Tell whether the packed tensors may all be changed, and describe the same number of sequences."""
+    packed = packed_lengths(arguments)
+    return len(set(map(len, packed.values()))) == 1 and packed.keys() <= indices(arguments, fixed).keys()
+
+
 def _can_reorder(arguments: Arguments, fixed: list[str]) -> bool:
     """Tell whether the sequences can trade lengths: no other integers for each of them may depend on those."""
-    packed, free = packed_lengths(arguments), indices(arguments, fixed)
+    packed = packed_lengths(arguments)
     counts = {len(lengths) for lengths in packed.values()}
     others = [t for name, t in indices(arguments, []).items() if name not in packed and t.dim() and len(t) in counts]
     differ = any(lengths != lengths[::-1] for lengths in packed.values())
-    return differ and len(counts) == 1 and not others and packed.keys() <= free.keys()
+    return differ and not others and _can_repack(arguments, fixed)
 
 
 def _may_repeat(tensor: torch.Tensor) -> bool:
@@ -181,7 +187,7 @@ def _evened(lengths: list[int]) -> list[int]:
 
 def shortest(arguments: Arguments, fixed: list[str]) -> Arguments:
     """Return a copy with lengths and indices of 1 at most. Packed sequences must fill their room, and so are evened."""
-    changed = _repacked(arguments, _evened) if _can_reorder(arguments, fixed) else arguments.cloned()
+    changed = _repacked(arguments, _evened) if _can_repack(arguments, fixed) else arguments.cloned()
     for name, tensor in indices(changed, fixed).items():
         permutes = len(tensor.unique()) == tensor.numel() == int(tensor.max()) + 1
         if not permutes and not is_packed(name, arguments):
