@@ -75,6 +75,36 @@ def test_a_frozen_number_of_blocks_is_wrong_though_small_inputs_fill_only_one():
     assert failure["check"] == "cuda graph" and "replayed from a CUDA graph" in failure["message"]
 
 
+EQUALLY_LONG = """
+import torch
+
+def make_inputs(device, length):
+    return torch.randn(3 * length, 64, device=device), torch.arange(4, device=device) * length
+"""
+POSITIONS = """
+import torch
+
+def double(x, cu_seqlens):
+    tokens = torch.arange(len(x), device=x.device)
+    position = tokens - cu_seqlens[torch.bucketize(tokens, cu_seqlens, right=True) - 1]
+    return x * position[:, None]
+"""
+LONGEST = """
+    if not torch.cuda.is_current_stream_capturing():
+        double.longest = int(cu_seqlens.diff().max())
+    position = position.clamp(max=double.longest)
+    return"""
+
+
+@pytest.mark.parametrize(("ending", "expected"), [(LONGEST, "graph_uneven"), ("\n    x = x + 0\n    return", None)])
+def test_a_frozen_length_is_wrong_though_the_harness_makes_all_sequences_equally_long(ending, expected):
+    solution = POSITIONS.replace("\n    return", ending)
+    task = plain_task("t", POSITIONS, solution, EQUALLY_LONG, cases=[{"length": 64}])
+    found = ako("bench", task, "--full", "--json", status=None).json
+    assert found["verdict"] != "unchecked"
+    assert (found["failure"] and found["failure"]["probe"]["mutation"]) == expected
+
+
 def test_a_race_in_shared_memory_is_wrong():
     ako("init", "t", "--template", "cuda_silu_and_mul")
     race = "__shared__ volatile int flag; flag = threadIdx.x; if (flag < 0 || index >= count) return;"

@@ -209,6 +209,20 @@ def test_the_keys_offsets_change_beside_those_of_the_queries(solution, expected)
 
 
 @pytest.mark.parametrize(
+    ("solution", "expected"),
+    [
+        ("torch.stack([part.mean(0) for part in x.split(cu.diff().tolist())])", None),
+        ("x.view(3, 4, 8).mean(1)", "uneven"),
+    ],
+)
+def test_sequences_that_the_harness_makes_equally_long_get_other_lengths(solution, expected):
+    harness = INDEXED.replace("torch.randint(1, 8, (rows,))", "torch.tensor([0, 4, 8, 12])")
+    baseline = "torch.stack([x[a:b].mean(0) for a, b in zip(cu.tolist(), cu.tolist()[1:])])"  # takes no empty one
+    found = failure(plain_task("t", function("x, cu", baseline), function("x, cu", solution), harness), "--full")
+    assert (found and found[1]) == expected
+
+
+@pytest.mark.parametrize(
     ("baseline", "solution", "expected"),
     [
         ("x.new_zeros(99, 8).index_add(0, index, x)", "x.new_zeros(99, 8).index_copy(0, index, x)", "duplicate"),

@@ -45,10 +45,13 @@ def test_padding_values_come_from_arguments_too():
         ({"lens": [3, 9, 5, 2]}, False, [("empty", None)]),
         ({"slots": [3, 9, 5]}, True, [("empty", None), ("sentinel", -1), ("all_sentinel", -1)]),
         ({"order": [2, 0, 1, 3]}, True, [("sentinel", -1), ("all_sentinel", -1)]),
-        ({"cu_seqlens": [0, 3, 9, 20]}, True, [("reordered", None), ("empty", None)]),
-        ({"cu_seqlens": [0, 3, 9, 20]}, False, [("reordered", None), ("empty", None)]),
+        ({"cu_seqlens": [0, 3, 9, 20]}, True, [("reordered", None), ("uneven", None), ("empty", None)]),
+        ({"cu_seqlens": [0, 3, 9, 20]}, False, [("reordered", None), ("uneven", None), ("empty", None)]),
+        ({"cu_seqlens": [0, 10, 20]}, False, [("uneven", None), ("empty", None)]),
+        ({"cu_seqlens": [0, 1, 2]}, False, [("empty", None)]),
+        ({"cu_seqlens": [0, 20]}, False, []),
         ({"cu_seqlens": [0, 3, 9, 20], "chunks": [1, 0]}, False, [("sentinel", -1), ("all_sentinel", -1)]),
-        ({"cu_seqlens": [0, 3, 9, 20], "lens": [3, 6, 11]}, True, [("reordered", None)]),  # only together
+        ({"cu_seqlens": [0, 3, 9, 20], "lens": [3, 6, 11]}, True, [("reordered", None), ("uneven", None)]),
         (
             {"cu_seqlens": [0, 3, 9, 20], "pages": [1, 2, 0]},
             True,
@@ -59,6 +62,29 @@ def test_padding_values_come_from_arguments_too():
 def test_candidates(values, has_reference, expected):
     found = integers.candidates(given(**values), [], "slot >= 0", has_reference)
     assert [(mutation, value) for mutation, _, value in found] == expected
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ({"cu_seqlens": [0, 10, 20], "max_len": 10}, {"cu_seqlens": [0, 5, 20], "max_len": 15}),
+        ({"cu_seqlens": [0, 32, 56, 64]}, {"cu_seqlens": [0, 40, 56, 64]}),  # multiples of 8 stay so
+        ({"cu_q": [0, 1, 2], "cu_k": [0, 11, 20]}, {"cu_q": [0, 1, 2], "cu_k": [0, 15, 20]}),
+    ],
+)
+def test_the_longest_sequence_takes_half_of_the_next(values, expected):
+    after = integers.apply(given(**values), InputSpec({}, 0, mutation=Mutation.UNEVEN))
+    assert {name: torch.as_tensor(after.values[name]).tolist() for name in values} == expected
+
+
+def test_uneven_sequences_keep_their_sum_and_none_becomes_empty():
+    rng = random.Random(0)
+    for _ in range(100):
+        cuts = [0, *sorted(rng.sample(range(1, 20), rng.randint(0, 6))), 20]
+        before = given(cu_seqlens=cuts, counts=torch.tensor(cuts).diff())
+        after = integers.apply(before, InputSpec({}, 0, mutation=Mutation.UNEVEN)).values
+        assert after["cu_seqlens"].diff().tolist() == after["counts"].tolist()
+        assert after["counts"].min() > 0 and after["counts"].sum() == 20
 
 
 def test_an_empty_sequence_keeps_order_sums_and_distinct_indices():

@@ -87,6 +87,20 @@ def test_a_graph_is_replayed_on_lengths_at_the_cases_own_size(name, full, waive,
     assert any(spec.mutation == Mutation.GRAPH_NEW_VALUES and spec.case == case for spec in plan) == expected
 
 
+@pytest.mark.parametrize(
+    ("on_gpu", "waive", "expected"), [(True, [], True), (True, ["cuda graph"], False), (False, [], False)]
+)
+def test_a_graph_is_replayed_on_a_longer_sequence_where_graphs_are_checked(on_gpu, waive, expected):
+    case = {"length": 4096}
+    kernel = Kernel("k.py:f", "h.py:f", [case], vary=["length"], waive=waive)
+
+    def make(spec):
+        return Arguments({"x": torch.ones(8), "cu_seqlens": torch.arange(3) * spec.case["length"]}, True)
+
+    plan = Planner(kernel, make, [Sample(case, 1 << 30, 0.0)], 7, True, on_gpu).generated()
+    assert any(spec.mutation == Mutation.GRAPH_UNEVEN and spec.case == case for spec in plan) == expected
+
+
 def test_a_plan_is_the_same_in_every_worker_of_a_run():
     first, second = (planner(full=True, on_gpu=True).generated() for _ in range(2))
     assert first == second and len({spec.key for spec in first}) == len(first)

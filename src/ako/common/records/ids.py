@@ -78,6 +78,8 @@ class Mutation(_Id):
     PLUS_INFINITY = "plus_infinity"
     FAR_BELOW = "far_below"
     SOME_NEUTRAL = "some_neutral"
+    UNEVEN = "uneven"
+    GRAPH_UNEVEN = "graph_uneven"
 
 
 # These give an argument the same values in another form.
@@ -133,6 +135,7 @@ DESCRIPTIONS = TWISTS | {
     Mutation.ALL_SENTINEL: "nothing but padding",
     Mutation.ONES: "all ones",
     Mutation.REORDERED: "the sequences' lengths in reverse, at the same address",
+    Mutation.UNEVEN: "one sequence longer, and another shorter",
     Mutation.PLUS_INFINITY: "+inf in whole rows",
     Mutation.FAR_BELOW: "values near -30,000, and the others positive",
     Mutation.LIKELY: "likely tokens",
@@ -156,6 +159,7 @@ DESCRIPTIONS = TWISTS | {
     Mutation.EXPANDED: "a view with strides of 0",
     Mutation.GRAPH: "a CUDA graph, replayed after calls at other sizes",
     Mutation.GRAPH_NEW_VALUES: "a CUDA graph, replayed on new values",
+    Mutation.GRAPH_UNEVEN: "a CUDA graph, replayed on a longer sequence",
     Mutation.EARLY_PRODUCER: "a producer that signals early",
 }
 

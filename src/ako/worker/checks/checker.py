@@ -33,6 +33,7 @@ BASELINE_FIRST = {
     Mutation.FAR_PAGES: pools.far_pages,
     Mutation.GRAPH: serving.graph,
     Mutation.GRAPH_NEW_VALUES: serving.graph,
+    Mutation.GRAPH_UNEVEN: serving.graph,
     Mutation.EARLY_PRODUCER: serving.early_producer,
 }
 

@@ -18,7 +18,9 @@ from ako.worker import roles
 from ako.worker.arguments import Arguments, belongs, is_gradient, overlaps
 
 SENTINELS = (Mutation.SENTINEL, Mutation.ALL_SENTINEL)
-MUTATIONS = (*SENTINELS, Mutation.DUPLICATE, Mutation.MANY_COPIES, Mutation.EMPTY, Mutation.LONGEST, Mutation.REORDERED)
+_UNEVEN = (Mutation.UNEVEN, Mutation.GRAPH_UNEVEN)
+_LENGTHS = (Mutation.EMPTY, Mutation.LONGEST, Mutation.REORDERED, *_UNEVEN)
+MUTATIONS = (*SENTINELS, Mutation.DUPLICATE, Mutation.MANY_COPIES, *_LENGTHS)
 _LENGTH_NAME = re.compile(r"(?i)len|count|size|num_|used|valid|masked_m")
 _OFFSETS_NAME = re.compile(r"(?i)(^|\W|_)cu_|indptr|offset|start")
 PADDING_NAME = r"(?i:\w*(?:pad(?:ding)?_(?:slot|id|idx|index|token|value)|ignore|null|sentinel|invalid)\w*|pad)"
@@ -122,13 +124,12 @@ def _can_repack(arguments: Arguments, fixed: list[str]) -> bool:
     return len(set(map(len, packed.values()))) == 1 and packed.keys() <= indices(arguments, fixed).keys()
 
 
-def _can_reorder(arguments: Arguments, fixed: list[str]) -> bool:
+def _can_trade(arguments: Arguments, fixed: list[str]) -> bool:
     """Tell whether the sequences can trade lengths: no other integers for each of them may depend on those."""
     packed = packed_lengths(arguments)
     counts = {len(lengths) for lengths in packed.values()}
     others = [t for name, t in indices(arguments, []).items() if name not in packed and t.dim() and len(t) in counts]
-    differ = any(lengths != lengths[::-1] for lengths in packed.values())
-    return differ and not others and _can_repack(arguments, fixed)
+    return not others and _can_repack(arguments, fixed)
 
 
 def _may_repeat(tensor: torch.Tensor) -> bool:
@@ -149,8 +150,11 @@ def candidates(
     tensors, padding = indices(arguments, fixed), sentinels(source, arguments)
     packed, backward = packed_lengths(arguments), any(map(is_gradient, arguments.values))
     may_lengthen = has_reference or indices(arguments, []).keys() == packed.keys()
-    if may_lengthen and _can_reorder(arguments, fixed):
-        yield Mutation.REORDERED, next(iter(packed)), None
+    if may_lengthen and _can_trade(arguments, fixed):
+        if any(lengths != lengths[::-1] for lengths in packed.values()):
+            yield Mutation.REORDERED, next(iter(packed)), None
+        if packed_lengths(_uneven(arguments)) != packed:
+            yield Mutation.UNEVEN, next(iter(packed)), None
     for name, tensor in tensors.items():
         if name in packed:
             is_repeated = list(packed.values()).count(packed[name]) > 1  # then one cannot change alone
@@ -204,10 +208,33 @@ def _with_longest(arguments: Arguments, before: int, after: int) -> Arguments:
     return arguments.map(raised)
 
 
+def _uneven(arguments: Arguments) -> Arguments:
+    """Move half of the second longest sequence to the longest. They are the same two in every packed tensor."""
+    packed = packed_lengths(arguments)
+    totals = [sum(lengths) for lengths in zip(*packed.values(), strict=False)]
+    if len(totals) < 2:
+        return arguments
+    *_, second, first = sorted(range(len(totals)), key=totals.__getitem__)
+
+    def moved(lengths: list[int]) -> list[int]:
+        unit = math.gcd(*lengths) if len(set(lengths)) > 1 else 1  # equal lengths show no alignment
+        half, changed = lengths[second] // 2 // unit * unit, lengths.copy()
+        changed[second] -= half
+        changed[first] += half
+        return changed
+
+    changed = _repacked(arguments, moved)
+    for lengths in packed.values():
+        changed = _with_longest(changed, max(lengths), max(moved(lengths)))
+    return changed
+
+
 def apply(arguments: Arguments, spec: InputSpec, value: int | None = None) -> Arguments:
     """Apply the input's mutation, with `value` in place of its own if one is given."""
     if spec.mutation == Mutation.REORDERED:
         return _repacked(arguments, lambda lengths: lengths[::-1])
+    if spec.mutation in _UNEVEN:
+        return _uneven(arguments)
     name, value = str(spec.argument), spec.value if value is None else value
     changed = arguments.cloned()
     tensor = changed.tensors()[name]

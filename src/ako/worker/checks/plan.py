@@ -134,12 +134,18 @@ class Planner:
                 return sample.case
         return base.case
 
+    @property
+    def _checks_graphs(self) -> bool:
+        return self.on_gpu and Check.CUDA_GRAPH not in self.kernel.waive
+
     def _indexed(self, base: Sample, arguments: Arguments) -> Iterator[InputSpec]:
         kernel, case = self.kernel, base.case
         choices = integers.candidates(arguments, kernel.fixed, self.code.baseline, kernel.reference is not None)
         for mutation, name, value in choices:
             sizes = self._with_long(base, arguments, name) if mutation == Mutation.MANY_COPIES else case
             yield self._spec(sizes, mutation, name, value)
+            if mutation == Mutation.UNEVEN and self._checks_graphs:
+                yield self._spec(case, Mutation.GRAPH_UNEVEN, name)
         for name in pools.partly_used(arguments, kernel)[:6]:
             yield self._spec(case, Mutation.UNUSED_MEMORY, name)
         if self.full and (names := pools.page_indices(arguments, kernel)):
@@ -193,7 +199,7 @@ class Planner:
         checks = list(state.EVERYWHERE)
         if self.on_gpu:
             checks += state.ON_GPU
-            if Check.CUDA_GRAPH not in self.kernel.waive:
+            if self._checks_graphs:
                 checks += [Mutation.GRAPH, Mutation.GRAPH_NEW_VALUES]
             if Check.PDL not in self.kernel.waive and _PDL.search(self.code.solution):
                 checks.append(Mutation.EARLY_PRODUCER)
@@ -228,8 +234,11 @@ class Planner:
         specs = [spec for row in itertools.zip_longest(*lanes) for spec in row if spec]
         if self.full and self.on_gpu:  # races show only where there is enough work
             specs += [self._spec(sample.case, Mutation.REPEATED_CALLS) for sample in self.samples]
-            if has_lengths and Check.CUDA_GRAPH not in self.kernel.waive:  # a small case may never fill one block
-                specs += [self._spec(sample.case, Mutation.GRAPH_NEW_VALUES) for sample in self.samples]
+            if has_lengths and self._checks_graphs:  # a small case may never fill one block
+                uneven = [spec.argument for spec in specs if spec.mutation == Mutation.GRAPH_UNEVEN][:1]
+                for sample in self.samples:
+                    specs.append(self._spec(sample.case, Mutation.GRAPH_NEW_VALUES))
+                    specs += [self._spec(sample.case, Mutation.GRAPH_UNEVEN, name) for name in uneven]
         for sample in self.samples if self.full else ():
             if self._large.exceeded(sample) <= 1 and not sample.cost:
                 specs += self.at_true_size(sample.case) if self.code.tuned else self.hard_values(sample.case)

@@ -26,9 +26,8 @@ from ako.worker.loading.sides import Side
 
 def _dummies(trial: Trial) -> Arguments:
     """Return what a server might capture with: other floats, and the shortest sequences."""
-    kernel = trial.task.kernel
-    arguments = mutations.apply(trial.arguments, replace(trial.spec, mutation=Mutation.SMALL), kernel.unchanged)
-    return integers.shortest(arguments, kernel.fixed)
+    kernel, spec = trial.task.kernel, replace(trial.spec, mutation=Mutation.SMALL, argument=None)
+    return integers.shortest(mutations.apply(trial.arguments, spec, kernel.unchanged), kernel.fixed)
 
 
 def _other_sizes(trial: Trial) -> list[tuple[Guards, Arguments]]:
@@ -57,7 +56,7 @@ def _replay(graph: torch.cuda.CUDAGraph, trial: Trial, warm: Call, results: Resu
 
 
 def graph(trial: Trial) -> Attempt:
-    task, new_values = trial.task, trial.spec.mutation == Mutation.GRAPH_NEW_VALUES
+    task, new_values = trial.task, trial.spec.mutation != Mutation.GRAPH
     first = _dummies(trial) if new_values else trial.arguments
     others = [] if new_values else _other_sizes(trial)
     varies: dict[str, bool] = {}  # by side: whether a second replay gives other results
