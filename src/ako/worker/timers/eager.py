@@ -62,8 +62,20 @@ class WallTimer:
         return median([*readings, last])
 
 
+def added_us(spans: list[tuple[int, int]]) -> list[float]:
+    """Return the microseconds by which each (start, end) in nanoseconds outlasts those that started before it.
+
+    Kernels overlap on a second stream, and under PDL, where one starts early and waits for the one before.
+    """
+    added, busy_until = [], 0
+    for start, end in spans:
+        added.append(max(end - max(start, busy_until), 0) / 1e3)
+        busy_until = max(busy_until, end)
+    return added
+
+
 def _recorded(work: Callable[[], list[Results]]) -> tuple[list[tuple[str, float]], list[Results]]:
-    """Run `work` on a cold cache. Returns the name and microseconds of each kernel and copy, and the results."""
+    """Run `work` on a cold cache. Returns the name and added microseconds of each kernel and copy, and the results."""
     cuda.flush_l2()
     torch.cuda.synchronize()
     with profile(use_cpu=False, use_device="cuda", use_kineto=True) as recorded:
@@ -72,7 +84,8 @@ def _recorded(work: Callable[[], list[Results]]) -> tuple[list[tuple[str, float]
     # The raw records: torch takes seconds to make its own events of a few thousand launches.
     events = [event for event in raw_events(recorded) if event.device_type().name == "CUDA"]
     events.sort(key=lambda event: event.start_ns())
-    return [(cuda_graphs.short_name(event.name()), event.duration_ns() / 1e3) for event in events], results
+    added = added_us([(event.start_ns(), event.start_ns() + event.duration_ns()) for event in events])
+    return [(cuda_graphs.short_name(event.name()), us) for event, us in zip(events, added, strict=True)], results
 
 
 def shares(task: LoadedTask, side: Side, arguments: Arguments) -> dict[str, float]:
@@ -84,11 +97,12 @@ def shares(task: LoadedTask, side: Side, arguments: Arguments) -> dict[str, floa
     totals = defaultdict[str, float](float)
     for name, us in launches:
         totals[name] += us
-    return {name: us / sum(totals.values()) for name, us in totals.items() if us}
+    total = sum(totals.values())
+    return {name: us / total for name, us in totals.items() if total}
 
 
 class CuptiTimer:
-    """The sum of the durations of a call's kernels and copies. The gaps between them do not count."""
+    """The time in which a call's kernels and copies keep the GPU busy. The gaps between them do not count."""
 
     method: Literal["cupti"] = "cupti"
 
