@@ -1,9 +1,13 @@
+from types import SimpleNamespace
+
 import pytest
 
+from ako.common.protocol.jobs import SanitizeJob
 from ako.common.records.ids import Check
 from ako.common.records.inputs import ANY_KERNEL, Failure, Outcome, case_input
+from ako.runner import jobs
 from ako.runner.jobs import JobResult
-from ako.stages.bench.sanitizer import interpret, kernel_filter
+from ako.stages.bench.sanitizer import _against_baseline, interpret, kernel_filter
 
 FAULT = "Invalid __global__ read of size 2 bytes\n    at _kernel+0x120"
 WRITES = "Error: Race reported between Write access at _kernel+0x70 in k.py:8"
@@ -57,3 +61,19 @@ def test_the_tools_watch_a_sides_own_kernels_if_all_their_names_are_known(kernel
     for rows, names in enumerate(kernels):
         result.add(Outcome(case_input({"rows": rows}), shared_memory={"baseline": ["_old"], "solution": names}))
     assert kernel_filter(result, "solution") == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("ending", "expected"), [(Check.CRASH, ["tool filter", "tool"]), (Check.TIMEOUT, ["tool filter"])]
+)
+def test_a_filtered_run_is_repeated_on_every_kernel_unless_it_ran_out_of_time(monkeypatch, ending, expected):
+    commands = []
+
+    def run(python, job, progress, timeout, command):
+        commands.append(" ".join(command))
+        return JobResult(failure=Failure(ending, "it ended"), output=f"========= {DIED}")
+
+    monkeypatch.setattr(jobs, "run", run)
+    job = SanitizeJob(task="t", kernel=None, sides={}, cache="", cwd="", seed=0)
+    found = _against_baseline(SimpleNamespace(python="python"), job, ["tool"], {"solution": ["filter"]}, 1)
+    assert commands == expected and found.reason == "tool_failed"

@@ -2,7 +2,7 @@
 
 import math
 import re
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 
 from ako.common.errors import SetupError
@@ -97,22 +97,24 @@ def _against_baseline(
 ) -> Failure | Skip | None:
     """Give each side a run of its own, since these tools may go on after a fault."""
 
-    def attempt(side: str, options: list[str]) -> Failure | Skip | None:
+    def run(side: str, options: list[str]) -> Failure | Skip | None:
         own = replace(job, only=side, float32_gemms=bool(options))
+        found: Failure | Skip | None
         try:
-            return interpret(jobs.run(task.python, own, Silent(), timeout, command + options))
+            result = jobs.run(task.python, own, Silent(), timeout, command + options)
         except SetupError as error:
-            return _incomplete(error.message)
-
-    def run(side: str) -> Failure | Skip | None:
-        found = attempt(side, filters[side])
-        if found and filters[side] and not found.message.startswith(_FOUND):
-            return attempt(side, [])  # a kernel that the filter skips can crash the tool
+            found = _incomplete(error.message)
+        else:
+            found = interpret(result)
+            if result.failure and result.failure.check == Check.TIMEOUT:
+                return found  # watching every kernel would only take longer
+        if found and options and not found.message.startswith(_FOUND):
+            return run(side, [])  # a kernel that the filter skips can crash the tool
         return found
 
-    if not isinstance(ours := run("solution"), Failure):
+    if not isinstance(ours := run("solution", filters["solution"]), Failure):
         return ours
-    if isinstance(theirs := run("baseline"), Failure):
+    if isinstance(theirs := run("baseline", filters["baseline"]), Failure):
         return Skip(SkipReason.FAILS, "baseline", f"the baseline fails: {theirs.message}")
     return theirs or ours
 
@@ -136,6 +138,10 @@ def check(task: Task, job: TaskJob, result: jobs.JobResult, progress: Progress, 
             if shared.inputs
         }
         _memcheck(task, job, tool, result, progress, timeout)
+        for name, future in running.items():
+            if not future.done():
+                progress.step(f"Waiting for compute-sanitizer's {name}, which has {5 * timeout:g} s for each input")
+                wait([future])
     for name, future in running.items():
         if isinstance(found := future.result(), Failure):
             result.failure = result.failure or replace(found, probe=found.probe or shared.inputs[0])
