@@ -12,8 +12,8 @@ _NEAR_FLOOR = 0.8
 _MUCH = 0.4
 _NEARLY_ALL = 0.9
 _SPILLS = "Registers spill to local memory: use a smaller tile or more warps."
-_FEWER_BYTES = "Only moving fewer bytes helps much: fuse with a neighbour, read inputs once, use a narrower type."
-_LESS_WORK = "Little is left but less work: a narrower type, skipping masked tiles, or fusing the epilogue."
+_FEWER_BYTES = "Only moving fewer bytes helps much: fuse with a neighbour, or read inputs once."
+_LESS_WORK = "Little is left but less work: skipping masked tiles, or fusing the epilogue."
 _STALL_ADVICE = {
     "long_scoreboard": "Warps wait for global memory: issue every load before the first use, and load more per thread.",
     "short_scoreboard": "Warps wait for shared memory or special functions: reduce across fewer warps.",
@@ -70,7 +70,7 @@ def _busy_unit(launch: Launch, memory: float, compute: float) -> Iterator[_Limit
         yield _Limit("memory bandwidth", f"DRAM runs at {dram:.0f}% of peak", _FEWER_BYTES)
     yield from _waste(launch)
     if dram is None:
-        remedy = "Move fewer bytes: fuse with a neighbour, read inputs once, use a narrower type."
+        remedy = "Move fewer bytes: fuse with a neighbour, or read inputs once."
         yield _Limit("memory", f"the busiest part of the memory system runs at {memory:.0f}% of peak", remedy)
     else:
         evidence = f"the caches run at {memory:.0f}% of peak and DRAM at {dram:.0f}%"
@@ -82,7 +82,7 @@ def _idleness(launch: Launch, memory: float, compute: float) -> Iterator[_Limit]
     if blocks and processors and blocks < _NEARLY_ALL * processors:
         yield _Limit(
             "too few blocks",
-            f"{blocks:.0f} blocks for {processors:.0f} multiprocessors",
+            f"{blocks:.0f} blocks leave {1 - blocks / processors:.0%} of the {processors:.0f} multiprocessors idle",
             "Split the work over more programs, use more warps for each, or fuse it with a neighbour.",
         )
     if blocks and processors and launch.threads and blocks > 64 * processors and launch.threads <= 64:

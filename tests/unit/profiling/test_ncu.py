@@ -82,6 +82,11 @@ def test_a_bottleneck_is_named_only_on_its_own_evidence(counters, expected):
     assert found.bottleneck == expected and bool(found.because) == bool(found.advice) == bool(expected)
 
 
+def test_too_few_blocks_says_how_much_is_idle():
+    found = bottleneck.diagnose(Launch("k", memory_pct=56, compute_pct=34, blocks=116, multiprocessors=132))
+    assert found.because == "116 blocks leave 12% of the 132 multiprocessors idle"
+
+
 def test_what_limits_occupancy_and_what_dram_moved_are_read():
     _, norm, gemm = ncu.read(FIXTURES / "ncu-raw.csv")
     assert (norm.occupancy_limited_by, gemm.occupancy_limited_by) == (["registers"], ["registers", "shared memory"])

@@ -36,13 +36,11 @@ def show(console: Console, profile: Profile) -> None:
         for index in (range(len(launches)) if side == "report" else _shown_launches(launches))
     }
     titles, across = list(titled), max(2, min(4, (console.width - 20) // 28))
+    if profile.case:
+        console.print(label(profile.case), style="bold")
     for start in range(0, len(titles), across):
         part = titles[start : start + across]
-        table(
-            console,
-            (label(profile.case) if profile.case else "", *part),
-            formatting.profile_rows([titled[t] for t in part]),
-        )
+        table(console, ("", *part), formatting.profile_rows([titled[title] for title in part]))
     if hidden := sum(map(len, profile.sides.values())) - len(titled):
         console.print(f"and {hidden} more, which --json lists", style="dim")
     for side, launches in profile.sides.items():
