@@ -170,9 +170,9 @@ __global__ void __cluster_dims__(2, 1, 1) __launch_bounds__(THREADS, 1)
 
   if (warp < MATH_WARPS) {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 152;");  // takes the registers that the loading warps give up
-    cluster_wait();                                        // the other block's barriers are ready
     Fragment sum = {};
     multiply(p, s, warp, lane, sum);
+    cluster_wait();  // the other block's barriers are ready
     reduce_and_store(p, s, warp, lane, sum);
   } else {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 56;");

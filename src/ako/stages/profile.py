@@ -1,7 +1,6 @@
 """Profiles both sides with Nsight Compute, or asks the compiler where there is no GPU."""
 
 import functools
-import math
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +10,7 @@ from ako.common import files
 from ako.common.errors import Refusal, SetupError
 from ako.common.protocol.jobs import CompileJob, ProfileJob
 from ako.common.records.bench import Bench
-from ako.common.records.cases import is_size
+from ako.common.records.cases import volume
 from ako.common.records.common import Evidence, Progress
 from ako.common.records.inputs import InputSpec
 from ako.common.records.kernel import TIMEOUT
@@ -38,7 +37,7 @@ def _input(task: Task, number: int | None) -> InputSpec:
     cases = task.kernel.cases
     if number is not None and not 1 <= number <= len(cases):
         raise SetupError(f"There is no case {number}.", f"Choose from 1 to {len(cases)}, in the order of ako.yaml.")
-    largest = max(cases, key=lambda case: math.prod(filter(is_size, case.values())))
+    largest = max(cases, key=volume)
     return InputSpec(cases[number - 1] if number else largest, 0, "case")
 
 

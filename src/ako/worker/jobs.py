@@ -69,6 +69,7 @@ def _sanitize(task: LoadedTask, job: jobs.SanitizeJob) -> None:
     """Make plain calls without guard bands, each tensor an allocation of its own."""
     task.channel.send(events.Planned(job.inputs, complete=True))
     for spec in (spec for spec in job.inputs if spec.key not in job.done):
+        print(f"\n{job.MARK}{job.inputs.index(spec)}", flush=True)
         try:
             # The builds are cached by now, and the rest of a call can keep the GPU busy for many seconds.
             with task.lock.held(exclusive=False, keep=True):

@@ -114,6 +114,23 @@ def test_a_race_in_shared_memory_is_wrong():
     assert failure["check"] == "sanitizer" and "Race reported" in failure["message"]
 
 
+def test_a_barrier_missing_between_rounds_is_found_and_replayed():
+    ako("init", "t", "--template", "cuda_silu_and_mul")
+    loop = """__shared__ volatile int flag;
+  for (int done = 0; done < hidden; done += 1024) {
+    if (threadIdx.x == 0) flag = done;
+    __syncthreads();
+    if (flag < 0) return;
+  }
+  if (index >= count) return;"""
+    edit("t/solution/kernel.cuh", "if (index >= count) return;", loop)
+    cases = [{"rows": 4, "hidden": hidden, "dtype": "bfloat16"} for hidden in (1024, 16384)]
+    configure("t", cases=cases, grid={"hidden": [512]}, vary=None)
+    result = ako("bench", "t", "--full", "--json", status=1).json
+    assert "Race reported" in result["failure"]["message"] and result["failure"]["probe"]["case"]["hidden"] == 16384
+    assert ako("bench", "t", "--replay", 1, "--json", status=1).check == "sanitizer"
+
+
 RACING = """
 import torch, triton, triton.language as tl
 

@@ -77,3 +77,21 @@ def test_a_filtered_run_is_repeated_on_every_kernel_unless_it_ran_out_of_time(mo
     job = SanitizeJob(task="t", kernel=None, sides={}, cache="", cwd="", seed=0)
     found = _against_baseline(SimpleNamespace(python="python"), job, ["tool"], {"solution": ["filter"]}, 1)
     assert commands == expected and found.reason == "tool_failed"
+
+
+def test_a_fault_is_put_on_the_input_that_ran_before_its_report():
+    specs = [case_input({"rows": rows}) for rows in (3, 30, 300)]
+    first, second, third = (f"\n{SanitizeJob.MARK}{index}\n" for index in range(3))
+    race = "========= Error: Race reported between Read access at _kernel+0x70\n"
+    run = JobResult(output=first + second + race + third + race, plan={spec.key: spec for spec in specs})
+    assert interpret(run).probe == specs[1]
+
+
+def test_the_mark_of_an_input_does_not_split_a_report():
+    first, *rest = (f"========= {line}\n" for line in WRITES.splitlines())
+    assert interpret(JobResult(output=f"{first}\n{SanitizeJob.MARK}1\n{''.join(rest)}", plan_complete=True)) is None
+
+
+def test_a_time_out_names_its_input():
+    run = JobResult(failure=Failure(Check.TIMEOUT, "it did not finish", case_input({"rows": 300})))
+    assert "5 times --timeout on rows=300" in interpret(run).message

@@ -1,6 +1,7 @@
 """The jobs that a worker can be given."""
 
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from ako.common.records.inputs import InputSpec
 from ako.common.records.kernel import Depth, Extension, Kernel, Outputs
@@ -83,6 +84,8 @@ class CompileCheckJob(CompileJob):
 @dataclass(frozen=True, kw_only=True)
 class SanitizeJob(TaskJob):
     """Make plain calls for compute-sanitizer to watch."""
+
+    MARK: ClassVar[str] = "Sanitizing input "  # printed with each input's index, to tell which one a report is about
 
     only: str = ""  # the one side to call
     float32_gemms: bool = False

@@ -1,5 +1,6 @@
 """Cases, and the spellings of dtypes in them."""
 
+import math
 from typing import Any
 
 Case = dict[str, Any]
@@ -31,6 +32,10 @@ def dtype_name(text: str) -> str | None:
 
 def is_size(value: Any) -> bool:
     return isinstance(value, int) and not isinstance(value, bool)
+
+
+def volume(case: Case) -> int:
+    return math.prod(filter(is_size, case.values()))
 
 
 def describe(case: Case) -> str:

@@ -10,7 +10,7 @@ from ako.common.records.ids import DESCRIPTIONS, TWISTS, Check, Mutation, SkipRe
 
 Origin = Literal["case", "grid", "generated"]
 Cause = Literal["solution", "baseline", "harness", "environment"]
-ANY_KERNEL = "*"  # stands for kernels whose names are not known
+ANY_KERNEL = "*"  # stands for C++, CuTe DSL and Gluon kernels, whose authors place the barriers
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,20 @@
 """Runs compute-sanitizer's memcheck as part of a full check, and racecheck and synccheck where they apply."""
 
-import math
 import re
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 
 from ako.common.errors import SetupError
 from ako.common.protocol.jobs import SanitizeJob, TaskJob
-from ako.common.records.cases import is_size
 from ako.common.records.common import Progress, Silent
-from ako.common.records.ids import VIEWS, Check, Mutation, SkipReason
+from ako.common.records.ids import Check, Mutation, SkipReason
 from ako.common.records.inputs import ANY_KERNEL, Failure, InputSpec, Outcome, Skip
 from ako.runner import jobs
+from ako.stages.bench import sanitizer_inputs
 from ako.system import machine
 from ako.task import Task
 
-_MAX_INPUTS = 24
-_MAX_SHARED_INPUTS = 4
+_TIMEOUT_FACTOR = 5
 _MAX_RACES = 100
 _OPTIONS = ("--report-api-errors", "no")
 _MEMCHECK = ("--tool", "memcheck", "--padding", "4096", "--print-limit", "1")
@@ -34,17 +32,9 @@ _FAULT = re.compile(
     r"Invalid |Misaligned |Out-of-range |Illegal |Warp |Stack overflow|Malloc/Free "
     r"|Error: Race reported|Error: Potential \w+ hazard|Barrier error"
 )
+_MARK = re.compile(rf"\n{SanitizeJob.MARK}(\d+)\n")
 _FOUND = "compute-sanitizer found: "
 _ITEM = InputSpec({}, 0, mutation=Mutation.SANITIZER)
-
-
-def _sizes(spec: InputSpec) -> list[int]:
-    return list(filter(is_size, spec.case.values()))
-
-
-def _raggedness(spec: InputSpec) -> tuple[bool, int, int]:
-    sizes = _sizes(spec)
-    return spec.origin != "case", -sum(size > 1 and size % 2 for size in sizes), sum(sizes)
 
 
 def _incomplete(cause: str) -> Skip:
@@ -53,12 +43,14 @@ def _incomplete(cause: str) -> Skip:
 
 def interpret(run: jobs.JobResult) -> Failure | Skip | None:
     """Return the fault that a sanitized run shows, or why it shows nothing. None means that it was clean."""
-    output = _RACE_IN_CUBLAS.sub("", _TRITONS_OWN_RACE.sub("", run.output))
+    output = _RACE_IN_CUBLAS.sub("", _TRITONS_OWN_RACE.sub("", _MARK.sub("", run.output)))
     report = [line.removeprefix("=========").strip() for line in output.splitlines() if line.startswith("=========")]
     spec = run.failure.probe if run.failure else None
     for index, line in enumerate(report):
         if _FAULT.match(line):
             message = _FOUND + ", ".join(report[index : index + 2])
+            if marks := _MARK.findall(run.output.partition(line)[0]):
+                spec = dict(enumerate(run.plan.values())).get(int(marks[-1]), spec)
             return Failure(Check.SANITIZER, message, spec, detail="\n".join(report[index + 2 : index + 5]))
     for line in report:
         if line.startswith("Error: Device not supported"):
@@ -68,7 +60,8 @@ def interpret(run: jobs.JobResult) -> Failure | Skip | None:
     if _RACE_IN_CUBLAS.search(run.output) and run.output.count("Race reported") >= _MAX_RACES:
         return _incomplete("races in cuBLAS filled its report, and may hide others")
     if run.failure and run.failure.check == Check.TIMEOUT:
-        return _incomplete(run.failure.message)
+        where = f" on {spec.name}" if spec else ""
+        return _incomplete(f"it took over {_TIMEOUT_FACTOR} times --timeout{where}, so it is slow there or deadlocks")
     if run.failure:
         return replace(run.failure, check=Check.SANITIZER)
     if run.skip or not run.plan_complete or run.plan.keys() - run.outcomes.keys():
@@ -77,13 +70,6 @@ def interpret(run: jobs.JobResult) -> Failure | Skip | None:
     if skips and len(skips) == len(run.outcomes):
         return _incomplete(skips[0].message)
     return None
-
-
-def _shared_inputs(result: jobs.JobResult) -> list[InputSpec]:
-    """Choose a small input for each path through the solution that uses shared memory. These tools are slow."""
-    plain = [o for o in result.outcomes.values() if o.shared_memory.get("solution") and not o.spec.mutation]
-    plain.sort(key=lambda outcome: -math.prod(size if size > 2 else 1 << 16 for size in _sizes(outcome.spec)))
-    return list({outcome.path: outcome.spec for outcome in plain}.values())[:_MAX_SHARED_INPUTS]
 
 
 def kernel_filter(result: jobs.JobResult, side: str) -> list[str]:
@@ -120,27 +106,28 @@ def _against_baseline(
 
 
 def check(task: Task, job: TaskJob, result: jobs.JobResult, progress: Progress, timeout: float) -> None:
-    """Run the inputs with the most ragged sizes again, and add the outcome to `result`."""
+    """Run some inputs again under the tools, and add the outcome to `result`."""
     if result.device != "cuda":
         result.add(Outcome(_ITEM, Skip(SkipReason.NEEDS_GPU, "environment", "it needs a GPU")))
         return
     if not (tool := machine.tool("compute-sanitizer")):
         result.add(Outcome(_ITEM, Skip(SkipReason.TOOL_MISSING, "environment", "it is not installed")))
         return
-    shared = jobs.follow_up(SanitizeJob, job, inputs=job.inputs or _shared_inputs(result))
+    shared = jobs.follow_up(SanitizeJob, job, inputs=job.inputs or sanitizer_inputs.for_shared_memory(result))
     filters = {side: kernel_filter(result, side) for side in ("baseline", "solution")}
+    limit = _TIMEOUT_FACTOR * timeout
     with ThreadPoolExecutor() as pool:
         running = {
             name: pool.submit(
-                _against_baseline, task, shared, [tool, "--tool", name, *options, *_OPTIONS], filters, 5 * timeout
+                _against_baseline, task, shared, [tool, "--tool", name, *options, *_OPTIONS], filters, limit
             )
             for name, options in _SHARED_TOOLS.items()
             if shared.inputs
         }
-        _memcheck(task, job, tool, result, progress, timeout)
+        _memcheck(task, job, tool, result, progress, limit)
         for name, future in running.items():
             if not future.done():
-                progress.step(f"Waiting for compute-sanitizer's {name}, which has {5 * timeout:g} s for each input")
+                progress.step(f"Waiting for compute-sanitizer's {name}, which has {limit:g} s for each input")
                 wait([future])
     for name, future in running.items():
         if isinstance(found := future.result(), Failure):
@@ -150,17 +137,10 @@ def check(task: Task, job: TaskJob, result: jobs.JobResult, progress: Progress, 
 
 
 def _memcheck(task: Task, job: TaskJob, tool: str, result: jobs.JobResult, progress: Progress, timeout: float) -> None:
-    plain = [o.spec for o in result.outcomes.values() if not o.skip and o.spec.mutation in (None, *VIEWS)]
-    job = jobs.follow_up(SanitizeJob, job, inputs=sorted(plain, key=_raggedness)[:_MAX_INPUTS])
+    job = jobs.follow_up(SanitizeJob, job, inputs=sanitizer_inputs.for_memcheck(result))
+    command = [tool, *_MEMCHECK, *_OPTIONS]
     try:
-        run = jobs.run(
-            task.python,
-            job,
-            progress,
-            5 * timeout,
-            [tool, *_MEMCHECK, *_OPTIONS],
-            {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
-        )
+        run = jobs.run(task.python, job, progress, timeout, command, {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
     except SetupError as error:  # the same task has just run without the sanitizer
         result.add(Outcome(_ITEM, _incomplete(error.message)))
         return

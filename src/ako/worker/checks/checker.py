@@ -8,7 +8,7 @@ import torch
 
 from ako.common.errors import SetupError
 from ako.common.protocol.events import Started
-from ako.common.records.cases import Case, describe, is_size
+from ako.common.records.cases import Case, describe, is_size, volume
 from ako.common.records.ids import DEMANDS, Check, Mutation, SkipReason
 from ako.common.records.inputs import InputSpec, Outcome, Skip
 from ako.worker.arguments import is_dense, is_gradient
@@ -152,7 +152,7 @@ class Checker:
         if spec.mutation == Mutation.LONG_LOOPS:
             limits["generated"] = _LONG_LOOPS * limits["case"]
         shrinks = spec.origin in limits and not self._job.inputs
-        limit, size = limits[spec.origin] if shrinks else _MAX_COST, sizes.volume(case)
+        limit, size = limits[spec.origin] if shrinks else _MAX_COST, volume(case)
         if shrinks and (self._emulates or (size > _MAX_ON_A_CPU and not self._task.device.is_gpu)):
             case = sizes.shrink(case, vary, size / (1 << 22) or 1.0, 32, bounds)
         while True:

@@ -9,13 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ako.common.records.cases import Case, is_size
+from ako.common.records.cases import Case, is_size, volume
 from ako.common.records.ids import Check, Mutation, SkipReason
 from ako.common.records.inputs import InputSpec, Skip
 from ako.common.records.kernel import Kernel
 from ako.worker.arguments import Arguments, is_gradient
 from ako.worker.checks import costs, defaults, integers, mutations, pools, state
-from ako.worker.checks.sizes import Limit, Sample, aligned_down, shrink, volume
+from ako.worker.checks.sizes import Limit, Sample, aligned_down, shrink
 from ako.worker.faults import Skipped
 
 _QUICK_SIZES = (1, 0, 7, 33, 128, 129, 1025, 4097, 65537)

@@ -9,7 +9,7 @@ import torch
 
 from ako.common.protocol.events import Planned, Status
 from ako.common.protocol.jobs import BenchJob
-from ako.common.records.cases import Case
+from ako.common.records.cases import Case, volume
 from ako.common.records.ids import VIEWS, Mutation, SkipReason
 from ako.common.records.inputs import InputSpec, Outcome, Skip, case_input
 from ako.common.records.tuning import TABLE
@@ -134,8 +134,8 @@ class Schedule:
         taken = [(self._specs[key], path) for key, path in self._paths.items() if key in self._specs]
         covered = {path for spec, path in taken if spec.mutation in mutations.VALUES}
         plain = [(s.case, path) for s, path in taken if not s.mutation and s.case not in self.checker.shrunk]
-        smallest_last = sorted(plain, key=lambda pair: -sizes.volume(pair[0]))
-        return list({path: case for case, path in smallest_last if sizes.volume(case) and path not in covered}.values())
+        smallest_last = sorted(plain, key=lambda pair: -volume(pair[0]))
+        return list({path: case for case, path in smallest_last if volume(case) and path not in covered}.values())
 
     def _warn(self) -> None:
         task, checker = self._task, self.checker
@@ -159,7 +159,7 @@ class Schedule:
                 if all(found):
                     costs.warn_of_recompiling(task, key, list(filter(None, found)))
         if task.device.is_gpu and checker.timeable:
-            costs.warn_of_memory(task, max(checker.timeable, key=sizes.volume))
+            costs.warn_of_memory(task, max(checker.timeable, key=volume))
 
     def _expected_calls(self, cases: list[InputSpec], grid: list[InputSpec]) -> Iterator[Callable[[], None]]:
         """Yield a call for each size and view to come, as far as they can be told before any has run."""

@@ -8,13 +8,13 @@ from dataclasses import replace
 
 import torch
 
-from ako.common.records.cases import is_size
+from ako.common.records.cases import is_size, volume
 from ako.common.records.ids import Check, Mutation
 from ako.common.records.inputs import InputSpec
 from ako.worker import roles
 from ako.worker.arguments import Arguments, address, is_dense, same_bits, storage_bytes
 from ako.worker.calls import Results
-from ako.worker.checks import inputs, integers, mutations, sizes
+from ako.worker.checks import inputs, integers, mutations
 from ako.worker.checks.guarded import Call, Guards
 from ako.worker.checks.pools import Attempt, supported
 from ako.worker.checks.trial import Trial
@@ -33,7 +33,7 @@ def _dummies(trial: Trial) -> Arguments:
 def _other_sizes(trial: Trial) -> list[tuple[Guards, Arguments]]:
     """Return ever larger inputs that the baseline takes. Under --full they outgrow any workspace that it has so far."""
     task, kernel, found = trial.task, trial.task.kernel, []
-    largest = max(kernel.cases, key=sizes.volume)
+    largest = max(kernel.cases, key=volume)
     case = largest if task.job.depth == "full" else trial.spec.case
     for key in [key for key in kernel.vary if is_size(case.get(key))][:1]:
         for size in (2 * case[key], 4 * case[key]):

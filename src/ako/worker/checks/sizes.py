@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ako.common.records.cases import Case, is_size
+from ako.common.records.cases import Case, is_size, volume
 
 _MEASURABLE_SECONDS = 0.05
 
@@ -61,10 +61,6 @@ def thresholds(sources: Mapping[str, bytes]) -> list[int]:
                     if isinstance(inner, ast.Constant) and is_size(inner.value) and 4 <= inner.value < 1 << 24:  # type: ignore[operator]
                         numbers.add(int(inner.value))  # type: ignore[arg-type]
     return [size for number in sorted(numbers)[-8:] for size in (number + 1, number, number - 1)]
-
-
-def volume(case: Case) -> int:
-    return math.prod(filter(is_size, case.values()))
 
 
 def predicted_seconds(case: Case, vary: list[str], measured: Iterable[tuple[Case, float]]) -> float:

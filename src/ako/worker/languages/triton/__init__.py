@@ -11,6 +11,7 @@ import torch
 
 from ako.common.patching import replaced
 from ako.common.records.ids import SkipReason
+from ako.common.records.inputs import ANY_KERNEL
 from ako.worker.compat import triton as compat
 from ako.worker.compat.triton import meter
 from ako.worker.faults import Skipped
@@ -72,7 +73,7 @@ class Triton:
             if compiled and seen.kernel_code:
                 seen.kernel_code.add_compiled(compiled)
             if compiled and compiled.metadata.shared:
-                seen.shared_memory.add(compiled.metadata.name)
+                seen.shared_memory.add(ANY_KERNEL if kernel.is_gluon() else compiled.metadata.name)
             return compiled
 
         counter = meter.Meter(seen.cost_limit, seen.on_access)
