@@ -66,8 +66,8 @@ def fp8_gemm(
     _gemm[(triton.cdiv(m, block_m) * triton.cdiv(n, block_n),)](
         a_tiles, b_tiles, b_tiles.base, a_scales, b_scales, bias, out, m, n, k,
         block_m, block_n, STEPS=tuned.get("STEPS", 1), PREFETCH=tuned.get("PREFETCH", 128 if a.is_cuda else 0),
-        AHEAD=tuned.get("AHEAD", 0), num_warps=tuned.get("num_warps", block_m // 16),
-        num_stages=tuned.get("num_stages", 3),
+        AHEAD=tuned.get("AHEAD", 768 if a.is_cuda and m <= 256 else 0),
+        num_warps=tuned.get("num_warps", block_m // 16), num_stages=tuned.get("num_stages", 3),
     )  # fmt: skip
     return out
 
